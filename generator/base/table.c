@@ -1,0 +1,63 @@
+#include "base/table.h"
+
+#include <string.h>
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
+    return hash ^ (hash >> 29);
+}
+
+uint64_t hash_bytes(const void *bytes, size_t size) {
+    const unsigned char *at = bytes;
+    uint64_t hash = size;
+    for (; size >= sizeof hash; size -= sizeof hash, at += sizeof hash) {
+        uint64_t word;
+        memcpy(&word, at, sizeof word);
+        hash = mix(hash, word);
+    }
+    for (; size; size--)
+        hash = mix(hash, *at++);
+    return mix(hash, 1);
+}
+
+/* The key's entry, or the free one where it belongs. */
+static TableEntry *probe(const Table *table, const void *key, size_t size, uint64_t hash) {
+    for (size_t at = hash;; at++) {
+        TableEntry *entry = &table->entries[at & (table->capacity - 1)];
+        if (!entry->key ||
+            (entry->hash == hash && entry->size == size && memcmp(entry->key, key, size) == 0))
+            return entry;
+    }
+}
+
+static void grow(Context *cx, Table *table) {
+    Table larger = {.count = table->count, .capacity = table->capacity ? 2 * table->capacity : 8};
+    larger.entries = NEW_ARRAY(cx, TableEntry, larger.capacity);
+    for (size_t i = 0; i < table->capacity; i++) {
+        const TableEntry *entry = &table->entries[i];
+        if (entry->key)
+            *probe(&larger, entry->key, entry->size, entry->hash) = *entry;
+    }
+    *table = larger;
+}
+
+TableEntry *table_entry(Context *cx, Table *table, const void *key, size_t size) {
+    if (4 * table->count >= 3 * table->capacity)
+        grow(cx, table);
+    uint64_t hash = hash_bytes(key, size);
+    TableEntry *entry = probe(table, key, size, hash);
+    if (!entry->key) {
+        *entry = (TableEntry){memcpy(context_alloc(cx, size + 1, 1), key, size), size, hash, NULL};
+        table->count++;
+    }
+    return entry;
+}
+
+void *table_get(const Table *table, const char *key) {
+    size_t size = strlen(key);
+    return table->count ? probe(table, key, size, hash_bytes(key, size))->value : NULL;
+}
+
+void table_put(Context *cx, Table *table, const char *key, void *value) {
+    table_entry(cx, table, key, strlen(key))->value = value;
+}

@@ -1,0 +1,74 @@
+/* What a node computes at one point of its loops: arithmetic on elements of tensors.
+ *
+ * Accesses and expressions are interned, so common subexpressions are shared. They are evaluated
+ * in f32, or in f64 by a node that reads an f64 tensor. */
+#ifndef SPGEN_GRAPH_EXPR_H
+#define SPGEN_GRAPH_EXPR_H
+
+#include "graph/index.h"
+
+/* A spec's six, one for heads or groups, and one for the terms of a sum that is cut. */
+enum { MAX_AXES = 8 };
+
+typedef struct Tensor Tensor;
+
+typedef struct {
+    Tensor *tensor;
+    const Index *index[MAX_AXES]; /* one for each of its axes */
+} Access;
+
+typedef enum {
+    EXPR_CONST,   /* value */
+    EXPR_LOAD,    /* the element at `access`, or `value` where a guard rejects the index */
+    EXPR_INDEX,   /* `index` as a number; it holds no guard */
+    EXPR_CORE,    /* result number `core` of the node's primitive */
+    EXPR_ROW_SUM, /* x summed over the free variable C; in a NODE_MAP only */
+    /* of x */
+    EXPR_NEG,
+    EXPR_EXP,
+    EXPR_ERF,
+    EXPR_TANH,
+    EXPR_RSQRT,
+    EXPR_SIGMOID,
+    /* of x and y; MIN and MAX pass NaN on, and comparisons give 1 or 0 */
+    EXPR_ADD,
+    EXPR_SUB,
+    EXPR_MUL,
+    EXPR_DIV,
+    EXPR_MIN,
+    EXPR_MAX,
+    EXPR_LESS,
+    EXPR_EQUAL,
+    EXPR_SELECT /* x != 0 ? y : z */
+} ExprKind;
+
+typedef struct Expr {
+    ExprKind kind;
+    int core;
+    double value;
+    const Access *access;
+    const Index *index;
+    const struct Expr *args[3]; /* x, y, z; the rest are NULL */
+} Expr;
+
+const Access *access_at(Context *cx, Tensor *tensor, const Index *const *index);
+const Access *access_substitute(Context *cx, const Access *access, const Index *const *values);
+bool access_is_guarded(const Access *access);
+uint32_t access_vars(const Access *access);
+
+const Expr *expr_const(Context *cx, double value);
+const Expr *expr_load(Context *cx, const Access *access, double fill);
+const Expr *expr_index(Context *cx, const Index *index);
+const Expr *expr_core(Context *cx, int core);
+const Expr *expr_unary(Context *cx, ExprKind kind, const Expr *x);
+const Expr *expr_binary(Context *cx, ExprKind kind, const Expr *x, const Expr *y);
+const Expr *expr_select(Context *cx, const Expr *condition, const Expr *yes, const Expr *no);
+
+/* Rebuilds an expression with each leaf (no args) replaced by what `replace` gives for it. */
+typedef const Expr *LeafRewriter(Context *cx, const Expr *leaf, const void *data);
+const Expr *expr_rewrite(Context *cx, const Expr *expr, LeafRewriter *replace, const void *data);
+
+/* Replaces loop variables, as index_substitute() does. */
+const Expr *expr_substitute(Context *cx, const Expr *expr, const Index *const *values);
+
+#endif

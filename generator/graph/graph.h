@@ -1,0 +1,209 @@
+/* The graph: what is computed, on whole tensors, in a handful of primitives.
+ *
+ * A node is a loop nest. Its free variables span its results, and its summed variables are folded
+ * by its primitive. Ops add small nodes, one step each; the planner fuses them, and derives every
+ * halo and exchange from their accesses alone. */
+#ifndef SPGEN_GRAPH_GRAPH_H
+#define SPGEN_GRAPH_GRAPH_H
+
+#include "base/diagnostic.h"
+#include "base/list.h"
+#include "graph/expr.h"
+
+enum { MAX_MESH_AXES = 2, MAX_CORE_OPERANDS = 8, MAX_STORES = 4 };
+
+typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F64 } DType;
+
+/* Spec axes are capitals; axes that ops add are lower case ('h' heads, 'g' groups, ...). Kernels
+ * take the axis C eight elements at a time, and the planner stores it innermost. */
+typedef struct {
+    int rank;
+    char axes[MAX_AXES + 1];
+    int64_t size[MAX_AXES]; /* each from 1 to 2^31 - 1 */
+} Shape;
+
+typedef enum {
+    TENSOR_VALUE,    /* computed, and laid out as the planner likes */
+    TENSOR_INPUT,    /* the caller's, dense in the order of its axes */
+    TENSOR_OUTPUT,   /* likewise; one node stores it, and none reads it */
+    TENSOR_WEIGHT,   /* from the checkpoint, in its layout; `name` is the key */
+    TENSOR_CONSTANT, /* from `values` */
+} TensorRole;
+
+typedef enum { PHASE_SETUP, PHASE_FORWARD, PHASE_BACKWARD, PHASE_COUNT } Phase;
+
+typedef struct Node Node;
+
+struct Tensor {
+    int id; /* its place in Graph.tensors */
+    TensorRole role;
+    DType dtype;
+    Shape shape;
+    const char *name; /* of an input, output or weight; a gradient's is "grad.NAME" */
+    const Origin *origin;
+    Node *producer;
+    Phase phase;          /* of an input or output: the call that takes it */
+    bool sharded;         /* an input or output of which each rank holds a part */
+    bool any_shape;       /* a weight that matches any stored shape with as many elements */
+    const double *values; /* of a constant */
+    Tensor *gradient_of;  /* of an input or output of PHASE_BACKWARD */
+};
+
+typedef enum {
+    /* Only stores: a pointwise expression over re-indexed tensors. */
+    NODE_MAP,
+    /* Core i folds terms[i] over a few summed variables, in one thread: pooling, depthwise. */
+    NODE_WINDOW,
+    /* Core i sums terms[i] over whole axes, in parallel and perhaps across ranks. Each summed
+     * variable is by itself the index of an axis. */
+    NODE_REDUCE,
+    /* Core 0 sums operands[0] * operands[1]: convolutions and linear layers. The free variable C
+     * is the output channel, and the last summed variable the input channel. Each other summed
+     * variable is a tap: it appears in operands[0] only as stride * v + dilation * tap + offset
+     * for one free variable v, under any padding. operands[1] derives from weights alone. */
+    NODE_CONTRACT,
+    /* Core 0 sums operands[0] * operands[1] over positions: the gradient of a contraction's
+     * weight. The free variable 'o' indexes the channels of operands[0], and C those of
+     * operands[1]. Each summed variable is by itself an index of operands[0]. */
+    NODE_CORRELATE,
+    /* See Attention. */
+    NODE_ATTEND,
+} NodeKind;
+
+typedef enum {
+    FOLD_SUM,
+    FOLD_MAX,    /* windows only */
+    FOLD_MOMENTS /* reductions only: cores 0 and 1 sum terms[0] and its square, to f64 accuracy */
+} Fold;
+
+typedef enum { STRATEGY_AUTO, STRATEGY_GATHER, STRATEGY_ULYSSES, STRATEGY_RING } Strategy;
+typedef enum { ATTEND_FORWARD, ATTEND_QUERY_GRADIENT, ATTEND_KEY_GRADIENT } AttendPass;
+
+/* Forward: operands are q, k and v. The free variables are the batch axes, the query's sequence
+ * axes, the head 'h', and C within a head of v. The summed ones are the key's sequence axes,
+ * slowest first, and last the place within a head of q. stores[0] takes core 0, the result; an
+ * optional stores[1], which lacks C, takes core 1, the scores' log-sum-exp. */
+typedef struct {
+    AttendPass pass;
+    int sequence_count;
+    int sequence[MAX_AXES]; /* the free variables that number the tokens, slowest first */
+    double scale;
+    int64_t causal_run; /* 0: no mask. Else query i sees key j if j / run <= i / run. */
+    Strategy strategy;
+} Attention;
+
+/* What the spec asks of a node's placement. */
+typedef struct {
+    enum { HINT_NONE, HINT_COLUMN, HINT_ROW, HINT_SHARD, HINT_GATHER } kind;
+    int var;             /* HINT_SHARD: the free variable to split */
+    int64_t multiple_of; /* HINT_COLUMN and HINT_ROW */
+} Hint;
+
+/* What a slice's accesses do not tell a stream: how it ends along free variable `var`. */
+typedef struct {
+    enum { CUTOFF_NONE, CUTOFF_LENGTH, CUTOFF_FROM_END } kind;
+    int var;
+    int64_t length; /* CUTOFF_LENGTH: its size, however long the input grows */
+} Cutoff;
+
+typedef struct {
+    char letter;
+    int64_t size;
+} Var;
+
+typedef struct {
+    const Access *access; /* each index is a free variable, or 0 on an axis of size 1 */
+    const Expr *value;
+} Store;
+
+struct Node {
+    NodeKind kind;
+    Phase phase;
+    const Origin *origin;
+    int free_count, var_count;
+    Var vars[MAX_VARS]; /* free, then summed */
+
+    int operand_count;
+    const Access *operands[MAX_CORE_OPERANDS]; /* guards fill with 0 */
+    int term_count;
+    const Expr *terms[2];
+    Fold fold;
+    Attention attention;
+    double wasted; /* the share of a contraction's products that meet zeros put in by its op */
+
+    int store_count;
+    Store stores[MAX_STORES];
+
+    Hint hint;
+    Cutoff cutoff;
+};
+
+typedef enum { SPLIT_BALANCED, SPLIT_EVEN, SPLIT_CHUNK, SPLIT_PADDED } SplitMode;
+
+typedef struct {
+    Location at;
+    int count_count; /* 1, or one for each chunk dim */
+    int counts[MAX_MESH_AXES];
+    char chunk_dims[MAX_MESH_AXES + 1]; /* empty: the planner chooses */
+    SplitMode split;
+    int64_t multiple_of, pad_scale;
+    double pad_value;
+} Parallel;
+
+typedef struct {
+    Location at;
+    char axis; /* 0: not streamed */
+    int64_t first, step;
+    bool endless; /* one more step expands to the same graph */
+} Stream;
+
+typedef LIST(Tensor *) TensorList;
+typedef LIST(Node *) NodeList;
+
+typedef struct {
+    Context *cx;
+    const char *name; /* a C identifier */
+    DType dtype;
+    Parallel parallel;
+    Stream stream;
+    bool backward;
+    TensorList tensors; /* inputs and outputs stand in the order of the generated API */
+    NodeList nodes;     /* producers first, and phase by phase */
+
+    /* What new nodes and tensors are stamped with. */
+    const Origin *origin;
+    Phase phase;
+} Graph;
+
+int dtype_bytes(DType dtype);
+const char *dtype_name(DType dtype);
+
+/* The axis with that letter, or -1. */
+int shape_find(const Shape *shape, char letter);
+int64_t shape_elements(const Shape *shape);
+void shape_append(Shape *shape, char letter, int64_t size);
+
+/* Fails at graph->origin if the shape is empty or too large. */
+Tensor *graph_add_tensor(Graph *graph, TensorRole role, DType dtype, const Shape *shape);
+
+/* Appends a node whose free variables 0, 1, ... are the axes of `shape`. */
+Node *graph_add_node(Graph *graph, NodeKind kind, const Shape *shape);
+
+/* Adds a summed variable, and returns it as an index. */
+const Index *node_add_var(Graph *graph, Node *node, char letter, int64_t size);
+
+/* The free variable with that letter, or -1. */
+int node_find_var(const Node *node, char letter);
+Shape node_shape(const Node *node);
+
+/* The element whose axes meet the node's variables by letter (free ones first). An axis of size 1
+ * broadcasts, unless its variable has size 1 too. */
+const Access *node_access(Graph *graph, const Node *node, Tensor *tensor);
+
+/* Stores `value` into `tensor`, at node_access(). */
+void node_store_into(Graph *graph, Node *node, Tensor *tensor, const Expr *value);
+
+/* Stores `value` into a new tensor of the node's shape. */
+Tensor *node_store(Graph *graph, Node *node, DType dtype, const Expr *value);
+
+#endif

@@ -1,0 +1,117 @@
+/* Running a generated model without naming its tensors in C.
+ *
+ * NAME.h wraps these calls in typed ones; tools and language bindings use them directly, on
+ * NAME_program(). Tensors are passed as an array of device pointers with one entry for each port;
+ * a call reads only the entries of its own ports. Each is dense and aligned to 16 bytes. */
+#ifndef SPGEN_MODEL_H
+#define SPGEN_MODEL_H
+
+#include <spgen/comm.h>
+#include <spgen/tensor_file.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sp_program sp_program;
+typedef struct sp_model sp_model;
+
+typedef enum {
+    SP_PORT_INPUT,
+    SP_PORT_OUTPUT,
+    SP_PORT_OUTPUT_GRADIENT, /* backward reads it */
+    SP_PORT_INPUT_GRADIENT,  /* backward writes it */
+    SP_PORT_WEIGHT_GRADIENT  /* backward writes it or adds to it: f32, whole on every rank */
+} sp_port_kind;
+
+typedef struct {
+    const char *name; /* its key in tensor files */
+    sp_port_kind kind;
+    sp_dtype dtype;
+    const char *axes; /* a letter for each dim */
+    int64_t shape[SP_MAX_DIMS];
+    int stream_dim; /* -1: none */
+    bool sharded;
+    int buffer; /* private */
+} sp_port;
+
+typedef struct {
+    const char *key;
+    sp_dtype dtype;
+    int dims;
+    int64_t shape[SP_MAX_DIMS];
+    bool any_shape; /* any stored shape with as many elements matches */
+    int buffer;     /* private */
+} sp_weight;
+
+typedef struct {
+    const char *name;
+    int ranks;
+    int port_count;
+    const sp_port *ports;
+    int weight_count;
+    const sp_weight *weights;
+    int calls; /* of sp_model_step() over the declared length; 0 if not streamed */
+    bool backward;
+} sp_signature;
+
+/* A rank's part of a port. Its buffer has the shape `stored`, and starts with the `size` elements
+ * that lie at `offset` in the whole tensor; any others are padding. */
+typedef struct {
+    int64_t offset[SP_MAX_DIMS], size[SP_MAX_DIMS], stored[SP_MAX_DIMS];
+} sp_part;
+
+/* Counted at the real calls, since creation. */
+typedef struct {
+    int64_t bytes_sent, exchanges, launches, flops, memory_bytes;
+} sp_stats;
+
+/* One step of the schedule, summed over the calls of a pass. */
+typedef struct {
+    const char *label;
+    double milliseconds;
+    int64_t flops, bytes;
+} sp_timing;
+
+const sp_signature *sp_program_signature(const sp_program *program);
+sp_part sp_program_part(const sp_program *program, int port, int rank);
+
+/* Collective; blocks. Allocates everything, loads the weights and connects the peers. It fails on
+ * every rank if it fails on one. `comm` may be NULL for one rank, and must outlive the model;
+ * `weights` need not, and may be NULL if the model has none. */
+sp_status sp_model_create(sp_model **model, const sp_program *program, sp_comm *comm,
+                          const sp_tensor_file *weights);
+void sp_model_destroy(sp_model *model);
+
+/* Collective; only enqueues. One pass over the declared shapes; it resets a stream. */
+sp_status sp_model_forward(sp_model *model, void *const *ports, cudaStream_t stream);
+
+/* Collective; only enqueues. The next chunk of a stream: each streamed port has
+ * sp_model_next_length() positions along its stream dim, which for an output may be none. */
+sp_status sp_model_step(sp_model *model, void *const *ports, cudaStream_t stream);
+int64_t sp_model_next_length(const sp_model *model, int port);
+void sp_model_reset(sp_model *model);
+
+/* Collective; only enqueues. The gradients of the latest sp_model_forward(), once. */
+sp_status sp_model_backward(sp_model *model, void *const *ports, bool accumulate,
+                            cudaStream_t stream);
+
+/* Only enqueues. Replaces a weight by a whole one in device memory, of the weight's dtype. Call it
+ * between passes. With `broadcast` it is collective, and `values` is first overwritten by that of
+ * the first rank. */
+sp_status sp_model_set_weight(sp_model *model, const char *key, void *values, bool broadcast,
+                              cudaStream_t stream);
+
+sp_stats sp_model_stats(const sp_model *model);
+
+/* Collective; blocks. Runs one pass (with backward, if it has one), timing each step by events
+ * with no overlap. `timings` has sp_program_step_count() entries. */
+int sp_program_step_count(const sp_program *program);
+sp_status sp_model_profile(sp_model *model, void *const *ports, sp_timing *timings,
+                           cudaStream_t stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
