@@ -1,0 +1,43 @@
+/* The front end: a YAML spec becomes a graph. Whatever is wrong with it fails the context. */
+#ifndef SPGEN_SPEC_SPEC_H
+#define SPGEN_SPEC_SPEC_H
+
+#include "graph/graph.h"
+
+typedef LIST(const char *) StringList;
+
+/* What the command line overrides or adds. A zeroed struct takes the spec as it is. */
+typedef struct {
+    StringList defines;    /* each "name=value" */
+    const char *dtype;     /* "bf16" */
+    const char *ranks;     /* "8" or "2x4" */
+    const char *chunk_dim; /* "H", "3" or "H,W" */
+    const char *name;
+    bool backward;
+    StringList frozen; /* paths whose weights get no gradient */
+    StringList probes; /* layer paths that become extra outputs, named by the path */
+} SpecOptions;
+
+/* The (first) result of a named layer or block use. */
+typedef struct {
+    const char *path;
+    Shape shape;
+} SpecLayer;
+
+/* What loading found besides the graph. */
+typedef struct {
+    StringList files;       /* every file read, the spec first */
+    LIST(SpecLayer) layers; /* in the order in which they finish; a path once, at its last use */
+} SpecReport;
+
+/* `options` and `report` may be NULL. */
+Graph *spec_load(Context *cx, const char *path, const SpecOptions *options, SpecReport *report);
+
+/* Likewise from memory; `path` names the bytes in errors, and anchors `include`. */
+Graph *spec_load_bytes(Context *cx, const char *path, const void *bytes, size_t size,
+                       const SpecOptions *options, SpecReport *report);
+
+/* The JSON Schema of specs, as text that ends in a newline. */
+const char *spec_schema(Context *cx);
+
+#endif
