@@ -1,0 +1,27 @@
+# Finds the libraries, and sets SPGEN_HAVE_MPI and SPGEN_HAVE_CUDA.
+
+find_package(LibYAML REQUIRED)
+find_package(Jansson REQUIRED)
+
+set(SPGEN_HAVE_MPI OFF)
+if(SPGEN_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+  if(MPI_C_FOUND)
+    set(SPGEN_HAVE_MPI ON)
+  endif()
+endif()
+if(NOT SPGEN_HAVE_MPI)
+  message(STATUS "spgen: no MPI, so running on several ranks is left out")
+endif()
+
+set(SPGEN_HAVE_CUDA OFF)
+if(SPGEN_CUDA)
+  find_package(CUDAToolkit QUIET)
+  find_package(NCCL QUIET)
+  if(CUDAToolkit_FOUND AND NCCL_FOUND)
+    set(SPGEN_HAVE_CUDA ON)
+  endif()
+endif()
+if(NOT SPGEN_HAVE_CUDA)
+  message(STATUS "spgen: no CUDA toolkit with NCCL, so the runtime for GPUs is left out")
+endif()
