@@ -1,0 +1,65 @@
+/* A group of ranks, each a process with one GPU.
+ *
+ * A NULL communicator is a group of one rank, in every call. All ranks of a group make its
+ * collective calls in the same order, from one thread at a time. A call that blocks gives up at
+ * the timeout and aborts the communicator, after which every call that communicates fails. */
+#ifndef SPGEN_COMM_H
+#define SPGEN_COMM_H
+
+#include <cuda_runtime_api.h>
+#include <spgen/dtype.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sp_comm sp_comm;
+
+typedef enum {
+    SP_TRANSPORT_AUTO, /* NCCL, unless two ranks share a GPU */
+    SP_TRANSPORT_NCCL,
+    SP_TRANSPORT_STAGED, /* MPI through host memory: calls that would only enqueue block instead */
+    SP_TRANSPORT_NONE    /* what a group of one rank has */
+} sp_transport;
+
+enum { SP_DEFAULT_TIMEOUT_SECONDS = 600 };
+
+/* All zeros, or a NULL pointer to it, gives the defaults. */
+typedef struct {
+    sp_transport transport;
+    double timeout_seconds;
+} sp_comm_options;
+
+/* Collective; blocks. Joins all processes of the MPI job, and selects a GPU by the rank among those
+ * on this host. If MPI is not yet initialised, this does so, and finalises it at exit.
+ * <spgen/comm_mpi.h> and <spgen/comm_nccl.h> adopt a caller's communicator instead. */
+sp_status sp_comm_create(sp_comm **comm, const sp_comm_options *options);
+
+/* Collective over `parent`; blocks. Ranks that pass the same `color` form a group, in their old
+ * order, which may outlive the parent. A negative color leaves the rank alone, with NULL. */
+sp_status sp_comm_split(sp_comm **group, sp_comm *parent, int color);
+
+/* Collective; blocks until the communication under way is done. Destroy first any CUDA graph that
+ * captured some. */
+void sp_comm_destroy(sp_comm *comm);
+
+/* Local. */
+int sp_comm_rank(const sp_comm *comm);
+int sp_comm_size(const sp_comm *comm);
+sp_transport sp_comm_transport(const sp_comm *comm);
+
+/* Local. It bounds each wait, the computation waited for included; 0 restores the default. */
+void sp_comm_set_timeout(sp_comm *comm, double seconds);
+
+/* Local; blocks. Use it in place of cudaStreamSynchronize(), which waits for ever on a lost rank.
+ */
+sp_status sp_comm_synchronize(sp_comm *comm, cudaStream_t stream);
+
+/* Local. Gives up all communication under way. Ranks that wait for this one get an error. */
+void sp_comm_abort(sp_comm *comm);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,65 @@
+/* Moving bytes between ranks and within device memory: what generated models and the public
+ * collectives are both built on. On NCCL all but sp_comm_agree() only enqueue, and can be captured
+ * in a graph. */
+#ifndef SPGEN_RUNTIME_TRANSPORT_H
+#define SPGEN_RUNTIME_TRANSPORT_H
+
+#include <spgen/comm.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    int peer;
+    void *data;
+    size_t bytes;
+} sp_message;
+
+/* One grouped round. Messages match per peer, in order; empty ones are skipped, and none may be
+ * addressed to this rank. */
+sp_status sp_comm_exchange(sp_comm *comm, const sp_message *sends, int send_count,
+                           const sp_message *receives, int receive_count, cudaStream_t stream);
+
+/* Collective. Rank r's share lies at data + r * bytes_per_rank. */
+sp_status sp_comm_all_gather_in_place(sp_comm *comm, void *data, size_t bytes_per_rank,
+                                      cudaStream_t stream);
+
+/* Collective. */
+sp_status sp_comm_broadcast_bytes(sp_comm *comm, void *data, size_t bytes, int root,
+                                  cudaStream_t stream);
+
+enum { SP_MAX_FINGERPRINTS = 16 };
+
+/* Collective; blocks. Fails on every rank if `mine` is a failure on any, with that rank's message,
+ * or if fingerprint i differs, naming what[i] (a plural: "plans", "replicated weights"). A rank
+ * that has failed need not pass fingerprints. */
+sp_status sp_comm_agree(sp_comm *comm, sp_status mine, const uint64_t *fingerprints,
+                        const char *const *what, int count);
+
+/* Folds bytes into a fingerprint, which starts as 0. */
+uint64_t sp_fingerprint(uint64_t fingerprint, const void *data, size_t bytes);
+
+typedef struct {
+    void *data;
+    int64_t stride[SP_MAX_DIMS]; /* in elements */
+    int64_t turn, period;        /* if period != 0, index i of dim 0 lies at (i + turn) % period */
+} sp_copy_side;
+
+typedef struct {
+    int dims, element_bytes;
+    int64_t size[SP_MAX_DIMS];
+    sp_copy_side from, to;
+} sp_copy;
+
+enum { SP_COPIES_PER_LAUNCH = 16 };
+
+/* Makes exactly ceil(count / SP_COPIES_PER_LAUNCH) launches. No copy may write what another reads
+ * or writes. */
+sp_status sp_copy_boxes(const sp_copy *copies, int count, cudaStream_t stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
