@@ -1,0 +1,235 @@
+/* The part of the CUDA runtime API that the simulator implements, with CUDA's names and values. */
+#ifndef SPGEN_SIM_CUDA_RUNTIME_API_H
+#define SPGEN_SIM_CUDA_RUNTIME_API_H
+
+#include <stddef.h>
+
+#define SP_SIMULATOR 1
+#define CUDART_VERSION 13000
+#define CUDART_CB
+
+/* The symbols differ from cudart's, so that both can live in one process. */
+#define cudaGetLastError sp_sim_cudaGetLastError
+#define cudaPeekAtLastError sp_sim_cudaPeekAtLastError
+#define cudaGetErrorName sp_sim_cudaGetErrorName
+#define cudaGetErrorString sp_sim_cudaGetErrorString
+#define cudaGetDeviceCount sp_sim_cudaGetDeviceCount
+#define cudaGetDevice sp_sim_cudaGetDevice
+#define cudaSetDevice sp_sim_cudaSetDevice
+#define cudaGetDeviceProperties sp_sim_cudaGetDeviceProperties
+#define cudaDeviceGetAttribute sp_sim_cudaDeviceGetAttribute
+#define cudaDeviceGetPCIBusId sp_sim_cudaDeviceGetPCIBusId
+#define cudaDeviceGetStreamPriorityRange sp_sim_cudaDeviceGetStreamPriorityRange
+#define cudaDeviceSynchronize sp_sim_cudaDeviceSynchronize
+#define cudaDeviceReset sp_sim_cudaDeviceReset
+#define cudaMalloc sp_sim_cudaMalloc
+#define cudaFree sp_sim_cudaFree
+#define cudaMallocHost sp_sim_cudaMallocHost
+#define cudaHostAlloc sp_sim_cudaHostAlloc
+#define cudaFreeHost sp_sim_cudaFreeHost
+#define cudaMemGetInfo sp_sim_cudaMemGetInfo
+#define cudaMemcpy sp_sim_cudaMemcpy
+#define cudaMemcpyAsync sp_sim_cudaMemcpyAsync
+#define cudaMemcpy2DAsync sp_sim_cudaMemcpy2DAsync
+#define cudaMemset sp_sim_cudaMemset
+#define cudaMemsetAsync sp_sim_cudaMemsetAsync
+#define cudaStreamCreate sp_sim_cudaStreamCreate
+#define cudaStreamCreateWithFlags sp_sim_cudaStreamCreateWithFlags
+#define cudaStreamCreateWithPriority sp_sim_cudaStreamCreateWithPriority
+#define cudaStreamDestroy sp_sim_cudaStreamDestroy
+#define cudaStreamQuery sp_sim_cudaStreamQuery
+#define cudaStreamSynchronize sp_sim_cudaStreamSynchronize
+#define cudaStreamWaitEvent sp_sim_cudaStreamWaitEvent
+#define cudaEventCreate sp_sim_cudaEventCreate
+#define cudaEventCreateWithFlags sp_sim_cudaEventCreateWithFlags
+#define cudaEventDestroy sp_sim_cudaEventDestroy
+#define cudaEventRecord sp_sim_cudaEventRecord
+#define cudaEventQuery sp_sim_cudaEventQuery
+#define cudaEventSynchronize sp_sim_cudaEventSynchronize
+#define cudaEventElapsedTime sp_sim_cudaEventElapsedTime
+#define cudaFuncSetAttribute sp_sim_cudaFuncSetAttribute
+#define cudaLaunchKernel sp_sim_cudaLaunchKernel
+#define cudaLaunchHostFunc sp_sim_cudaLaunchHostFunc
+#define cudaStreamBeginCapture sp_sim_cudaStreamBeginCapture
+#define cudaStreamEndCapture sp_sim_cudaStreamEndCapture
+#define cudaStreamIsCapturing sp_sim_cudaStreamIsCapturing
+#define cudaGraphInstantiate sp_sim_cudaGraphInstantiate
+#define cudaGraphInstantiateWithFlags sp_sim_cudaGraphInstantiate
+#define cudaGraphLaunch sp_sim_cudaGraphLaunch
+#define cudaGraphDestroy sp_sim_cudaGraphDestroy
+#define cudaGraphExecDestroy sp_sim_cudaGraphExecDestroy
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum cudaError {
+    cudaSuccess = 0,
+    cudaErrorInvalidValue = 1,
+    cudaErrorMemoryAllocation = 2,
+    cudaErrorInvalidConfiguration = 9,
+    cudaErrorInvalidPitchValue = 12,
+    cudaErrorInvalidMemcpyDirection = 21,
+    cudaErrorInsufficientDriver = 35,
+    cudaErrorInvalidDeviceFunction = 98,
+    cudaErrorNoDevice = 100,
+    cudaErrorInvalidDevice = 101,
+    cudaErrorInvalidResourceHandle = 400,
+    cudaErrorIllegalState = 401,
+    cudaErrorNotReady = 600,
+    cudaErrorIllegalAddress = 700,
+    cudaErrorIllegalInstruction = 715,
+    cudaErrorMisalignedAddress = 716,
+    cudaErrorLaunchFailure = 719,
+    cudaErrorNotPermitted = 800,
+    cudaErrorStreamCaptureUnsupported = 900,
+    cudaErrorStreamCaptureInvalidated = 901,
+    cudaErrorStreamCaptureMerge = 902,
+    cudaErrorStreamCaptureUnmatched = 903,
+    cudaErrorStreamCaptureUnjoined = 904,
+    cudaErrorStreamCaptureIsolation = 905,
+    cudaErrorStreamCaptureImplicit = 906,
+    cudaErrorCapturedEvent = 907,
+    cudaErrorStreamCaptureWrongThread = 908
+} cudaError_t;
+
+typedef struct CUstream_st *cudaStream_t;
+typedef struct CUevent_st *cudaEvent_t;
+typedef struct CUgraph_st *cudaGraph_t;
+typedef struct CUgraphExec_st *cudaGraphExec_t;
+typedef void (*cudaHostFn_t)(void *data);
+
+typedef struct uint3 {
+    unsigned x, y, z;
+} uint3;
+
+typedef struct dim3 {
+    unsigned x, y, z;
+} dim3;
+
+typedef struct CUuuid_st {
+    char bytes[16];
+} cudaUUID_t;
+
+struct cudaDeviceProp {
+    char name[256];
+    cudaUUID_t uuid;
+    size_t totalGlobalMem, sharedMemPerBlock, sharedMemPerBlockOptin;
+    int warpSize, maxThreadsPerBlock, multiProcessorCount;
+    int major, minor;
+    int pciDomainID, pciBusID, pciDeviceID;
+};
+
+enum cudaDeviceAttr {
+    cudaDevAttrMaxThreadsPerBlock = 1,
+    cudaDevAttrMaxSharedMemoryPerBlock = 8,
+    cudaDevAttrWarpSize = 10,
+    cudaDevAttrMultiProcessorCount = 16,
+    cudaDevAttrPciBusId = 33,
+    cudaDevAttrPciDeviceId = 34,
+    cudaDevAttrPciDomainId = 50,
+    cudaDevAttrComputeCapabilityMajor = 75,
+    cudaDevAttrComputeCapabilityMinor = 76,
+    cudaDevAttrMaxSharedMemoryPerBlockOptin = 97
+};
+
+enum cudaFuncAttribute {
+    cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
+    cudaFuncAttributePreferredSharedMemoryCarveout = 9
+};
+
+enum cudaMemcpyKind {
+    cudaMemcpyHostToHost,
+    cudaMemcpyHostToDevice,
+    cudaMemcpyDeviceToHost,
+    cudaMemcpyDeviceToDevice,
+    cudaMemcpyDefault
+};
+
+enum cudaStreamCaptureMode {
+    cudaStreamCaptureModeGlobal,
+    cudaStreamCaptureModeThreadLocal,
+    cudaStreamCaptureModeRelaxed
+};
+
+enum cudaStreamCaptureStatus {
+    cudaStreamCaptureStatusNone,
+    cudaStreamCaptureStatusActive,
+    cudaStreamCaptureStatusInvalidated
+};
+
+#define cudaStreamLegacy ((cudaStream_t)0x1)
+#define cudaStreamDefault 0x00
+#define cudaStreamNonBlocking 0x01
+#define cudaEventDefault 0x00
+#define cudaEventBlockingSync 0x01
+#define cudaEventDisableTiming 0x02
+#define cudaEventWaitDefault 0x00
+#define cudaHostAllocDefault 0x00
+#define cudaHostAllocPortable 0x01
+
+cudaError_t cudaGetLastError(void);
+cudaError_t cudaPeekAtLastError(void);
+const char *cudaGetErrorName(cudaError_t error);
+const char *cudaGetErrorString(cudaError_t error);
+
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaGetDevice(int *device);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device);
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device);
+cudaError_t cudaDeviceGetPCIBusId(char *id, int size, int device);
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest);
+cudaError_t cudaDeviceSynchronize(void);
+cudaError_t cudaDeviceReset(void);
+
+cudaError_t cudaMalloc(void **memory, size_t bytes);
+cudaError_t cudaFree(void *memory);
+cudaError_t cudaMallocHost(void **memory, size_t bytes);
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags);
+cudaError_t cudaFreeHost(void *memory);
+cudaError_t cudaMemGetInfo(size_t *available, size_t *total);
+cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
+                            cudaStream_t stream);
+cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                              size_t width, size_t height, enum cudaMemcpyKind kind,
+                              cudaStream_t stream);
+cudaError_t cudaMemset(void *to, int value, size_t bytes);
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream);
+
+cudaError_t cudaStreamCreate(cudaStream_t *stream);
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
+
+cudaError_t cudaEventCreate(cudaEvent_t *event);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventQuery(cudaEvent_t event);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end);
+
+cudaError_t cudaFuncSetAttribute(const void *entry, enum cudaFuncAttribute attribute, int value);
+cudaError_t cudaLaunchKernel(const void *entry, dim3 grid, dim3 block, void **args,
+                             size_t shared_bytes, cudaStream_t stream);
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data);
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode);
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status);
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags);
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
+cudaError_t cudaGraphDestroy(cudaGraph_t graph);
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,40 @@
+/* What only the simulator offers. docs/simulator.md lists its environment variables. */
+#ifndef SPGEN_SIM_H
+#define SPGEN_SIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Restarts the sequence that orders threads, blocks and streams. */
+void sp_sim_seed(uint64_t seed);
+
+/* Device memory in use. */
+size_t sp_sim_allocated_bytes(void);
+
+/* Totals of the kernels with one name. A conflict is one pass over the banks beyond the first. */
+typedef struct {
+    const char *kernel;
+    int64_t launches;
+    int64_t ldmatrix_bytes, ldmatrix_conflicts;
+    int64_t copy_bytes;   /* that sp_copy_async read */
+    int64_t copy_sectors; /* of 32 bytes, distinct within each instruction of a warp */
+    int64_t copy_conflicts;
+    int64_t mma_flops;
+} sp_sim_counters;
+
+/* Starts counting from zero, or stops. Kernels count when they run, so synchronise first. */
+void sp_sim_count(bool on);
+
+/* The counters so far, in order of first run; valid until the next call of the simulator. */
+const sp_sim_counters *sp_sim_counted(int *kernels);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
