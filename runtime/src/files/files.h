@@ -1,0 +1,44 @@
+/* What the readers share. Their messages leave out the file's name, which the caller adds. */
+#ifndef SPGEN_RUNTIME_FILES_H
+#define SPGEN_RUNTIME_FILES_H
+
+#include <spgen/tensor_file.h>
+
+typedef struct sp_mapping {
+    struct sp_mapping *next;
+    void *data;
+    size_t bytes;
+} sp_mapping;
+
+struct sp_tensor_file {
+    sp_tensor *tensors; /* they own their keys */
+    int count, capacity;
+    sp_mapping *mappings;
+};
+
+/* Maps the start of the file `descriptor`, or fresh memory if that is -1, until `file` closes. */
+sp_status sp_tensor_file_map(sp_tensor_file *file, int descriptor, size_t bytes, void **data);
+
+/* Readers append in any order; sorting afterwards makes lookup work, and refuses repeated keys. */
+sp_status sp_tensor_file_append(sp_tensor_file *file, const sp_tensor *tensor);
+sp_status sp_tensor_file_sort(sp_tensor_file *file);
+
+/* Drops those tensors from `first` on whose key `keep` refuses. */
+void sp_tensor_file_filter(sp_tensor_file *file, int first,
+                           bool (*keep)(const char *key, const void *context), const void *context);
+
+/* The tensors point into `bytes`. */
+sp_status sp_parse_safetensors(sp_tensor_file *file, const void *bytes, size_t size);
+sp_status sp_parse_npy(sp_tensor_file *file, const char *key, const void *bytes, size_t size);
+
+/* NULL for SP_OPAQUE. */
+const char *sp_safetensors_dtype_name(sp_dtype dtype);
+
+static inline uint64_t sp_little_endian(const void *bytes, size_t count) {
+    uint64_t value = 0;
+    while (count-- > 0)
+        value = value << 8 | ((const unsigned char *)bytes)[count];
+    return value;
+}
+
+#endif

@@ -1,0 +1,154 @@
+/* The set of tensors, whatever it was read from. */
+#include "fail.h"
+#include "files/files.h"
+#include "shape.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+sp_status sp_tensor_file_create(sp_tensor_file **file) {
+    *file = calloc(1, sizeof **file);
+    return *file ? SP_OK : sp_fail_memory();
+}
+
+void sp_tensor_file_close(sp_tensor_file *file) {
+    if (!file)
+        return;
+    for (int i = 0; i < file->count; i++)
+        free((char *)file->tensors[i].key);
+    for (sp_mapping *mapping = file->mappings, *next; mapping; mapping = next) {
+        next = mapping->next;
+        munmap(mapping->data, mapping->bytes);
+        free(mapping);
+    }
+    free(file->tensors);
+    free(file);
+}
+
+sp_status sp_tensor_file_map(sp_tensor_file *file, int descriptor, size_t bytes, void **data) {
+    bool fresh = descriptor < 0;
+    *data = mmap(NULL, bytes, PROT_READ | (fresh ? PROT_WRITE : 0),
+                 MAP_PRIVATE | (fresh ? MAP_ANONYMOUS : 0), descriptor, 0);
+    if (*data == MAP_FAILED)
+        return sp_fail(SP_ERROR_FILE, "cannot map %zu bytes: %s", bytes, strerror(errno));
+    sp_mapping *mapping = malloc(sizeof *mapping);
+    if (!mapping) {
+        munmap(*data, bytes);
+        return sp_fail_memory();
+    }
+    *mapping = (sp_mapping){file->mappings, *data, bytes};
+    file->mappings = mapping;
+    return SP_OK;
+}
+
+static sp_status grow(sp_tensor_file *file) {
+    if (file->capacity > INT_MAX / 4)
+        return sp_fail(SP_ERROR_FILE, "too many tensors");
+    int capacity = 2 * file->capacity + 16;
+    sp_tensor *tensors = realloc(file->tensors, (size_t)capacity * sizeof *tensors);
+    if (!tensors)
+        return sp_fail_memory();
+    file->tensors = tensors;
+    file->capacity = capacity;
+    return SP_OK;
+}
+
+sp_status sp_tensor_file_append(sp_tensor_file *file, const sp_tensor *tensor) {
+    sp_tensor copy = *tensor;
+    if (file->count == file->capacity)
+        SP_TRY(grow(file));
+    copy.key = strdup(copy.key);
+    if (!copy.key)
+        return sp_fail_memory();
+    file->tensors[file->count++] = copy;
+    return SP_OK;
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return strcmp(((const sp_tensor *)a)->key, ((const sp_tensor *)b)->key);
+}
+
+sp_status sp_tensor_file_sort(sp_tensor_file *file) {
+    if (file->count > 1)
+        qsort(file->tensors, (size_t)file->count, sizeof *file->tensors, compare_keys);
+    for (int i = 1; i < file->count; i++)
+        if (compare_keys(&file->tensors[i - 1], &file->tensors[i]) == 0)
+            return sp_fail(SP_ERROR_FILE, "there are two tensors '%s'", file->tensors[i].key);
+    return SP_OK;
+}
+
+void sp_tensor_file_filter(sp_tensor_file *file, int first,
+                           bool (*keep)(const char *key, const void *context),
+                           const void *context) {
+    int kept = first;
+    for (int i = first; i < file->count; i++) {
+        if (keep(file->tensors[i].key, context))
+            file->tensors[kept++] = file->tensors[i];
+        else
+            free((char *)file->tensors[i].key);
+    }
+    file->count = kept;
+}
+
+static sp_status check_new(const sp_tensor_file *file, const sp_tensor *tensor) {
+    if (!tensor->key)
+        return sp_fail(SP_ERROR_ARGUMENT, "a tensor needs a key");
+    if (sp_tensor_file_find(file, tensor->key))
+        return sp_fail(SP_ERROR_ARGUMENT, "there is already a tensor '%s'", tensor->key);
+    if (sp_dtype_bytes(tensor->dtype) == 0)
+        return sp_fail(SP_ERROR_ARGUMENT, "tensor '%s' has no valid dtype", tensor->key);
+    if (tensor->dims < 0 || tensor->dims > SP_MAX_DIMS || sp_tensor_elements(tensor) < 0)
+        return sp_fail(SP_ERROR_ARGUMENT, "tensor '%s' has no valid shape", tensor->key);
+    if (!tensor->data && sp_tensor_elements(tensor) > 0)
+        return sp_fail(SP_ERROR_ARGUMENT, "tensor '%s' has no data", tensor->key);
+    return SP_OK;
+}
+
+sp_status sp_tensor_file_add(sp_tensor_file *file, const sp_tensor *tensor) {
+    SP_TRY(check_new(file, tensor));
+    SP_TRY(sp_tensor_file_append(file, tensor));
+    int at = file->count - 1;
+    sp_tensor added = file->tensors[at];
+    for (; at > 0 && compare_keys(&file->tensors[at - 1], &added) > 0; at--)
+        file->tensors[at] = file->tensors[at - 1];
+    file->tensors[at] = added;
+    return SP_OK;
+}
+
+int sp_tensor_file_count(const sp_tensor_file *file) {
+    return file ? file->count : 0;
+}
+
+const sp_tensor *sp_tensor_file_at(const sp_tensor_file *file, int index) {
+    return index >= 0 && index < sp_tensor_file_count(file) ? &file->tensors[index] : NULL;
+}
+
+const sp_tensor *sp_tensor_file_find(const sp_tensor_file *file, const char *key) {
+    if (sp_tensor_file_count(file) == 0)
+        return NULL;
+    return bsearch(&(sp_tensor){.key = key}, file->tensors, (size_t)file->count,
+                   sizeof *file->tensors, compare_keys);
+}
+
+int64_t sp_tensor_elements(const sp_tensor *tensor) {
+    return sp_shape_elements(tensor->dims, tensor->shape);
+}
+
+sp_status sp_tensor_read(const sp_tensor *tensor, int64_t first, int64_t count, sp_dtype dtype,
+                         void *host) {
+    int64_t elements = sp_tensor_elements(tensor);
+    if (first < 0 || count < 0 || count > elements - first)
+        return sp_fail(SP_ERROR_ARGUMENT,
+                       "tensor '%s' has %" PRId64 " elements, not %" PRId64 " from %" PRId64 " on",
+                       tensor->key, elements, count, first);
+    if (count == 0)
+        return SP_OK;
+    const char *from = (const char *)tensor->data + (size_t)first * sp_dtype_bytes(tensor->dtype);
+    if (sp_convert(host, dtype, from, tensor->dtype, count) != SP_OK)
+        return sp_fail(SP_ERROR_FILE, "tensor '%s': %s", tensor->key, sp_last_error());
+    return SP_OK;
+}

@@ -1,0 +1,138 @@
+/* Writing safetensors. */
+#include "fail.h"
+#include "files/files.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { ALIGNMENT = 8, TEMPORARY_NAMES = 100 };
+
+typedef struct {
+    int count;
+    const sp_tensor **tensors; /* in the order of their data */
+    char *header;
+} Contents;
+
+static size_t tensor_bytes(const sp_tensor *tensor) {
+    return (size_t)sp_tensor_elements(tensor) * sp_dtype_bytes(tensor->dtype);
+}
+
+/* With the widest types first, every tensor is aligned. */
+static int compare_placement(const void *left, const void *right) {
+    const sp_tensor *a = *(const sp_tensor *const *)left, *b = *(const sp_tensor *const *)right;
+    int wider = (int)sp_dtype_bytes(b->dtype) - (int)sp_dtype_bytes(a->dtype);
+    return wider ? wider : strcmp(a->key, b->key);
+}
+
+static sp_status add_entry(json_t *header, const sp_tensor *tensor, size_t offset) {
+    const char *dtype = sp_safetensors_dtype_name(tensor->dtype);
+    if (!dtype || strcmp(tensor->key, "__metadata__") == 0)
+        return sp_fail(SP_ERROR_ARGUMENT, "tensor '%s' cannot be stored", tensor->key);
+    json_t *shape = json_array();
+    int failed = 0;
+    for (int d = 0; d < tensor->dims; d++)
+        failed |= json_array_append_new(shape, json_integer(tensor->shape[d]));
+    json_int_t begin = (json_int_t)offset, end = begin + (json_int_t)tensor_bytes(tensor);
+    json_t *entry =
+        json_pack("{s:s, s:o, s:[II]}", "dtype", dtype, "shape", shape, "data_offsets", begin, end);
+    if (!entry || failed) {
+        json_decref(entry);
+        return sp_fail_memory();
+    }
+    if (json_object_set_new(header, tensor->key, entry) != 0)
+        return sp_fail(SP_ERROR_ARGUMENT, "the key '%s' is not UTF-8", tensor->key);
+    return SP_OK;
+}
+
+static sp_status make_header(Contents *contents) {
+    json_t *header = json_object();
+    sp_status status = header ? SP_OK : sp_fail_memory();
+    size_t offset = 0;
+    for (int i = 0; i < contents->count && status == SP_OK; i++) {
+        status = add_entry(header, contents->tensors[i], offset);
+        offset += tensor_bytes(contents->tensors[i]);
+    }
+    if (status == SP_OK) {
+        contents->header = json_dumps(header, JSON_COMPACT);
+        status = contents->header ? SP_OK : sp_fail_memory();
+    }
+    json_decref(header);
+    return status;
+}
+
+static sp_status lay_out(const sp_tensor_file *file, Contents *contents) {
+    contents->count = sp_tensor_file_count(file);
+    contents->tensors = calloc((size_t)contents->count + 1, sizeof *contents->tensors);
+    if (!contents->tensors)
+        return sp_fail_memory();
+    for (int i = 0; i < contents->count; i++)
+        contents->tensors[i] = &file->tensors[i];
+    qsort(contents->tensors, (size_t)contents->count, sizeof *contents->tensors, compare_placement);
+    return make_header(contents);
+}
+
+static sp_status system_error(void) {
+    return sp_fail(SP_ERROR_FILE, "%s", strerror(errno));
+}
+
+static bool put_contents(FILE *stream, const Contents *contents) {
+    size_t length = (strlen(contents->header) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    for (int shift = 0; shift < 64; shift += 8)
+        fputc((int)((uint64_t)length >> shift & 0xff), stream);
+    fprintf(stream, "%-*s", (int)length, contents->header);
+    for (int i = 0; i < contents->count && !ferror(stream); i++)
+        if (tensor_bytes(contents->tensors[i]) > 0)
+            fwrite(contents->tensors[i]->data, 1, tensor_bytes(contents->tensors[i]), stream);
+    return !ferror(stream);
+}
+
+static sp_status write_and_close(FILE *stream, const Contents *contents) {
+    if (!stream)
+        return system_error();
+    sp_status status = put_contents(stream, contents) ? SP_OK : system_error();
+    return fclose(stream) != 0 && status == SP_OK ? system_error() : status;
+}
+
+/* Unlike mkstemp(), this leaves the permissions to the umask. */
+static FILE *create_beside(const char *path, char *name, size_t size) {
+    for (int attempt = 0; attempt < TEMPORARY_NAMES; attempt++) {
+        snprintf(name, size, "%s.%ld.%d.tmp", path, (long)getpid(), attempt);
+        FILE *stream = fopen(name, "wbx");
+        if (stream || errno != EEXIST)
+            return stream;
+    }
+    return NULL;
+}
+
+static sp_status replace(const char *path, const Contents *contents) {
+    /* Renaming would put a file in the place of a device, such as /dev/null. */
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return write_and_close(fopen(path, "wb"), contents);
+    char temporary[PATH_MAX + 64];
+    FILE *stream = create_beside(path, temporary, sizeof temporary);
+    if (!stream)
+        return system_error();
+    sp_status status = write_and_close(stream, contents);
+    if (status == SP_OK && rename(temporary, path) != 0)
+        status = system_error();
+    if (status != SP_OK)
+        unlink(temporary);
+    return status;
+}
+
+sp_status sp_tensor_file_write(const sp_tensor_file *file, const char *path) {
+    Contents contents = {0};
+    sp_status status = lay_out(file, &contents);
+    if (status == SP_OK)
+        status = replace(path, &contents);
+    free(contents.header);
+    free(contents.tensors);
+    return status == SP_OK ? SP_OK : sp_fail(status, "cannot write %s: %s", path, sp_last_error());
+}

@@ -1,0 +1,50 @@
+include(CheckCSourceCompiles)
+set(CMAKE_REQUIRED_FLAGS -fsanitize=fuzzer,address,undefined)
+set(CMAKE_REQUIRED_QUIET ON)
+check_c_source_compiles(
+  "int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return 0; }"
+  SPGEN_HAVE_LIBFUZZER)
+
+# Compiles the sources of `library` into `fuzzer`, so that they too are instrumented.
+function(spgen_instrument fuzzer library)
+  get_target_property(folder ${library} SOURCE_DIR)
+  get_target_property(sources ${library} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${folder}")
+    target_sources(${fuzzer} PRIVATE "${source}")
+  endforeach()
+endfunction()
+
+# spgen_fuzzer(NAME LIBRARIES ... [RUNS n]): builds NAME_fuzzer.c, to exercise LIBRARIES.
+#
+# With libFuzzer its test is a short seeded run that starts from seeds/NAME; without, the test
+# replays those files. For a long run: NAME_fuzzer -max_total_time=600 NEW_FOLDER seeds/NAME
+function(spgen_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RUNS" "LIBRARIES")
+  set(fuzzer ${name}_fuzzer)
+  file(GLOB seeds CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/seeds/${name}/*")
+  add_executable(${fuzzer} ${fuzzer}.c)
+  target_link_libraries(${fuzzer} PRIVATE ${arg_LIBRARIES})
+  foreach(library IN LISTS arg_LIBRARIES)
+    target_include_directories(${fuzzer} PRIVATE "$<TARGET_PROPERTY:${library},INCLUDE_DIRECTORIES>")
+    if(SPGEN_HAVE_LIBFUZZER)
+      spgen_instrument(${fuzzer} ${library})
+    endif()
+  endforeach()
+  if(NOT SPGEN_HAVE_LIBFUZZER)
+    target_sources(${fuzzer} PRIVATE replay.c)
+    spgen_test(${fuzzer} COMMAND ${fuzzer} ${seeds} LABELS fuzz)
+    return()
+  endif()
+  if(NOT arg_RUNS)
+    set(arg_RUNS 20000)
+  endif()
+  target_compile_options(${fuzzer} PRIVATE ${CMAKE_REQUIRED_FLAGS} -fno-sanitize-recover=all)
+  target_link_options(${fuzzer} PRIVATE ${CMAKE_REQUIRED_FLAGS})
+  list(JOIN seeds "," seeds)
+  spgen_test(${fuzzer} COMMAND ${fuzzer} -seed=1 -runs=${arg_RUNS} "-seed_inputs=${seeds}"
+    LABELS fuzz)
+endfunction()
+
+spgen_fuzzer(safetensors LIBRARIES spgen_files)
+spgen_fuzzer(npy LIBRARIES spgen_files)
