@@ -5,6 +5,7 @@
 #ifndef SPGEN_GRAPH_EXPR_H
 #define SPGEN_GRAPH_EXPR_H
 
+#include "base/list.h"
 #include "graph/index.h"
 
 /* A spec's six, one for heads or groups, and one for the terms of a sum that is cut. */
@@ -25,7 +26,9 @@ typedef enum {
     EXPR_ROW_SUM, /* x summed over the free variable C; in a NODE_MAP only */
     /* of x */
     EXPR_NEG,
+    EXPR_ROUND, /* to the model's dtype */
     EXPR_EXP,
+    EXPR_LOG,
     EXPR_ERF,
     EXPR_TANH,
     EXPR_RSQRT,
@@ -67,6 +70,10 @@ const Expr *expr_select(Context *cx, const Expr *condition, const Expr *yes, con
 /* Rebuilds an expression with each leaf (no args) replaced by what `replace` gives for it. */
 typedef const Expr *LeafRewriter(Context *cx, const Expr *leaf, const void *data);
 const Expr *expr_rewrite(Context *cx, const Expr *expr, LeafRewriter *replace, const void *data);
+
+/* Appends the distinct subexpressions that `list` lacks, each after its arguments. */
+typedef LIST(const Expr *) ExprList;
+void expr_collect(Context *cx, const Expr *expr, ExprList *list);
 
 /* Replaces loop variables, as index_substitute() does. */
 const Expr *expr_substitute(Context *cx, const Expr *expr, const Index *const *values);

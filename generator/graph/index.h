@@ -56,6 +56,21 @@ const Index *index_substitute(Context *cx, const Index *index, const Index *cons
 /* The value at a point; false if a guard rejects it. */
 bool index_evaluate(const Index *index, const int64_t *point, int64_t *value);
 
+/* The half-open interval [lo, hi). */
+typedef struct {
+    int64_t lo, hi;
+} Span;
+
+static inline bool span_is_empty(Span span) {
+    return span.hi <= span.lo;
+}
+
+/* Holds every value that the guards let through while each variable v stays in vars[v]. */
+Span index_range(const Index *index, const Span *vars);
+
+/* An equal index for as long as each variable v stays in vars[v], without what cannot matter. */
+const Index *index_simplify(Context *cx, const Index *index, const Span *vars);
+
 static inline bool index_uses(const Index *index, int var) {
     return var >= 0 && (index->vars >> var & 1U);
 }

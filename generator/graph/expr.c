@@ -1,0 +1,104 @@
+#include "graph/expr.h"
+
+#include "graph/graph.h"
+
+const Access *access_at(Context *cx, Tensor *tensor, const Index *const *index) {
+    Access access = {.tensor = tensor};
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        access.index[axis] = index[axis];
+    return context_intern(cx, &access, sizeof access);
+}
+
+const Access *access_substitute(Context *cx, const Access *access, const Index *const *values) {
+    const Index *index[MAX_AXES] = {0};
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++)
+        index[axis] = index_substitute(cx, access->index[axis], values);
+    return access_at(cx, access->tensor, index);
+}
+
+bool access_is_guarded(const Access *access) {
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++)
+        if (access->index[axis]->guarded)
+            return true;
+    return false;
+}
+
+uint32_t access_vars(const Access *access) {
+    uint32_t vars = 0;
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++)
+        vars |= access->index[axis]->vars;
+    return vars;
+}
+
+static const Expr *intern(Context *cx, Expr expr) {
+    return context_intern(cx, &expr, sizeof expr);
+}
+
+const Expr *expr_const(Context *cx, double value) {
+    return intern(cx, (Expr){.kind = EXPR_CONST, .value = value});
+}
+
+const Expr *expr_load(Context *cx, const Access *access, double fill) {
+    fill = access_is_guarded(access) ? fill : 0;
+    return intern(cx, (Expr){.kind = EXPR_LOAD, .access = access, .value = fill});
+}
+
+const Expr *expr_index(Context *cx, const Index *index) {
+    return intern(cx, (Expr){.kind = EXPR_INDEX, .index = index});
+}
+
+const Expr *expr_core(Context *cx, int core) {
+    return intern(cx, (Expr){.kind = EXPR_CORE, .core = core});
+}
+
+const Expr *expr_unary(Context *cx, ExprKind kind, const Expr *x) {
+    return intern(cx, (Expr){.kind = kind, .args = {x}});
+}
+
+const Expr *expr_binary(Context *cx, ExprKind kind, const Expr *x, const Expr *y) {
+    return intern(cx, (Expr){.kind = kind, .args = {x, y}});
+}
+
+const Expr *expr_select(Context *cx, const Expr *condition, const Expr *yes, const Expr *no) {
+    return intern(cx, (Expr){.kind = EXPR_SELECT, .args = {condition, yes, no}});
+}
+
+static int position(const ExprList *list, const Expr *expr) {
+    for (int i = list->count - 1; i >= 0; i--)
+        if (list->items[i] == expr)
+            return i;
+    return -1;
+}
+
+void expr_collect(Context *cx, const Expr *expr, ExprList *list) {
+    if (position(list, expr) >= 0)
+        return;
+    for (int i = 0; i < COUNT_OF(expr->args) && expr->args[i]; i++)
+        expr_collect(cx, expr->args[i], list);
+    PUSH(cx, *list, expr);
+}
+
+const Expr *expr_rewrite(Context *cx, const Expr *expr, LeafRewriter *replace, const void *data) {
+    ExprList before = {0};
+    expr_collect(cx, expr, &before);
+    const Expr **after = NEW_ARRAY(cx, const Expr *, before.count);
+    for (int i = 0; i < before.count; i++) {
+        Expr copy = *before.items[i];
+        for (int arg = 0; arg < COUNT_OF(copy.args) && copy.args[arg]; arg++)
+            copy.args[arg] = after[position(&before, copy.args[arg])];
+        after[i] = copy.args[0] ? intern(cx, copy) : replace(cx, before.items[i], data);
+    }
+    return after[before.count - 1];
+}
+
+static const Expr *substitute_leaf(Context *cx, const Expr *leaf, const void *values) {
+    if (leaf->kind == EXPR_LOAD)
+        return expr_load(cx, access_substitute(cx, leaf->access, values), leaf->value);
+    if (leaf->kind == EXPR_INDEX)
+        return expr_index(cx, index_substitute(cx, leaf->index, values));
+    return leaf;
+}
+
+const Expr *expr_substitute(Context *cx, const Expr *expr, const Index *const *values) {
+    return expr_rewrite(cx, expr, substitute_leaf, values);
+}

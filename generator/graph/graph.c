@@ -1,0 +1,121 @@
+#include "graph/graph.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+
+/* Far above any device's memory, and far enough below 2^63 for sums of byte counts. */
+#define MAX_ELEMENTS (INT64_C(1) << 44)
+
+int dtype_bytes(DType dtype) {
+    return dtype == DTYPE_F64 ? 8 : dtype == DTYPE_F32 ? 4 : 2;
+}
+
+const char *dtype_name(DType dtype) {
+    static const char *const names[] = {"f32", "f16", "bf16", "f64"};
+    return names[dtype];
+}
+
+int shape_find(const Shape *shape, char letter) {
+    const char *found = memchr(shape->axes, letter, (size_t)shape->rank);
+    return found ? (int)(found - shape->axes) : -1;
+}
+
+int64_t shape_elements(const Shape *shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!checked_mul(count, shape->size[axis], &count))
+            return INT64_MAX;
+    return count;
+}
+
+void shape_append(Shape *shape, char letter, int64_t size) {
+    shape->axes[shape->rank] = letter;
+    shape->size[shape->rank++] = size;
+    shape->axes[shape->rank] = '\0';
+}
+
+static void check_shape(const Graph *graph, const Shape *shape) {
+    Location at = graph->origin ? graph->origin->at : (Location){0};
+    const Origin *use = graph->origin ? graph->origin->use : NULL;
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->size[axis] < 1 || shape->size[axis] > INT32_MAX)
+            fail_at(graph->cx, at, use,
+                    "axis %c would have size %" PRId64 "; sizes run from 1 to %d",
+                    shape->axes[axis], shape->size[axis], INT32_MAX);
+    if (shape_elements(shape) > MAX_ELEMENTS)
+        fail_at(graph->cx, at, use, "this tensor would have more than 2^44 elements");
+}
+
+Tensor *graph_add_tensor(Graph *graph, TensorRole role, DType dtype, const Shape *shape) {
+    check_shape(graph, shape);
+    Tensor *tensor = NEW(graph->cx, Tensor);
+    *tensor = (Tensor){.id = graph->tensors.count,
+                       .role = role,
+                       .dtype = dtype,
+                       .shape = *shape,
+                       .origin = graph->origin,
+                       .phase = graph->phase};
+    PUSH(graph->cx, graph->tensors, tensor);
+    return tensor;
+}
+
+Node *graph_add_node(Graph *graph, NodeKind kind, const Shape *shape) {
+    check_shape(graph, shape);
+    Node *node = NEW(graph->cx, Node);
+    *node = (Node){.kind = kind, .phase = graph->phase, .origin = graph->origin};
+    for (int axis = 0; axis < shape->rank; axis++)
+        node_add_var(graph, node, shape->axes[axis], shape->size[axis]);
+    node->free_count = shape->rank;
+    PUSH(graph->cx, graph->nodes, node);
+    return node;
+}
+
+const Index *node_add_var(Graph *graph, Node *node, char letter, int64_t size) {
+    const Index *index = index_var(graph->cx, node->var_count);
+    node->vars[node->var_count++] = (Var){letter, size};
+    return index;
+}
+
+static int find_var(const Node *node, int count, char letter) {
+    for (int var = 0; var < count; var++)
+        if (node->vars[var].letter == letter)
+            return var;
+    return -1;
+}
+
+int node_find_var(const Node *node, char letter) {
+    return find_var(node, node->free_count, letter);
+}
+
+Shape node_shape(const Node *node) {
+    Shape shape = {0};
+    for (int var = 0; var < node->free_count; var++)
+        shape_append(&shape, node->vars[var].letter, node->vars[var].size);
+    return shape;
+}
+
+const Access *node_access(Graph *graph, const Node *node, Tensor *tensor) {
+    const Index *index[MAX_AXES] = {0};
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        int var = find_var(node, node->var_count, tensor->shape.axes[axis]);
+        bool meets = var >= 0 && node->vars[var].size == tensor->shape.size[axis];
+        ENSURE(graph->cx, meets || tensor->shape.size[axis] == 1);
+        index[axis] = meets ? index_var(graph->cx, var) : index_const(graph->cx, 0);
+    }
+    return access_at(graph->cx, tensor, index);
+}
+
+void node_store_into(Graph *graph, Node *node, Tensor *tensor, const Expr *value) {
+    ENSURE(graph->cx, node->store_count < MAX_STORES);
+    node->stores[node->store_count++] = (Store){node_access(graph, node, tensor), value};
+    tensor->producer = node;
+}
+
+Tensor *node_store(Graph *graph, Node *node, DType dtype, const Expr *value) {
+    Shape shape = node_shape(node);
+    Tensor *tensor = graph_add_tensor(graph, TENSOR_VALUE, dtype, &shape);
+    node_store_into(graph, node, tensor, value);
+    return tensor;
+}
