@@ -11,3 +11,49 @@ target_include_directories(spgen_files
 target_link_libraries(spgen_files PRIVATE Jansson::Jansson Threads::Threads)
 # These let GCC vectorise the conversions.
 set_source_files_properties(src/host/convert.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+# The rest is built twice from the same sources: for GPUs, and for the simulator.
+include(src/model/sources.cmake OPTIONAL)
+set(sources
+  src/comm/agree.c src/comm/comm.c src/comm/nccl_backend.c src/comm/transport.c src/comm/wait.c
+  src/device/copy.c
+  ${SPGEN_MODEL_SOURCES})
+if(SPGEN_HAVE_MPI)
+  list(APPEND sources src/comm/staged_backend.c src/comm/start.c)
+else()
+  list(APPEND sources src/comm/start_alone.c)
+endif()
+set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/src/device/kernels.cu")
+
+function(add_runtime name kernels)
+  add_library(${name} STATIC ${sources} "${kernels}")
+  target_include_directories(${name} PRIVATE src)
+  target_link_libraries(${name} PUBLIC spgen_files ${ARGN})
+  if(SPGEN_HAVE_MPI)
+    target_link_libraries(${name} PUBLIC MPI::MPI_C)
+  endif()
+endfunction()
+
+if(TARGET spgen_sim)
+  # A C file that includes the kernels, since CMake gives a .cu file only to nvcc.
+  file(CONFIGURE OUTPUT kernels_sim.c CONTENT "#include \"device/kernels.cu\"\n")
+  set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/kernels_sim.c" PROPERTIES
+    COMPILE_OPTIONS "-fno-strict-aliasing;-ffp-contract=off")
+  add_runtime(spgen_runtime_sim "${CMAKE_CURRENT_BINARY_DIR}/kernels_sim.c" spgen_sim)
+endif()
+
+if(SPGEN_HAVE_CUDA)
+  # Machine code for Ampere, Ada and Hopper; later GPUs compile the PTX when they load it.
+  set(SPGEN_RUNTIME_NVCC_FLAGS
+    "-gencode=arch=compute_80,code=sm_80" "-gencode=arch=compute_90,code=[sm_90,compute_90]"
+    CACHE STRING "How nvcc builds the runtime's own kernels")
+  add_custom_command(OUTPUT kernels.o
+    COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" ${SPGEN_RUNTIME_NVCC_FLAGS} -O2
+      "$<$<BOOL:${SPGEN_WERROR}>:--Werror=all-warnings;-Xptxas=--warn-on-spills>"
+      -Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics
+      "-I${CMAKE_CURRENT_SOURCE_DIR}/include" "-I${CMAKE_CURRENT_SOURCE_DIR}/src"
+      -MD -MF kernels.d -MT "${CMAKE_CURRENT_BINARY_DIR}/kernels.o" -c "${kernels}" -o kernels.o
+    DEPENDS "${kernels}" DEPFILE kernels.d COMMAND_EXPAND_LISTS VERBATIM)
+  add_runtime(spgen_runtime "${CMAKE_CURRENT_BINARY_DIR}/kernels.o"
+    CUDA::cudart CUDA::cublasLt NCCL::NCCL)
+endif()

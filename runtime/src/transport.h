@@ -47,7 +47,7 @@ typedef struct {
 } sp_copy_side;
 
 typedef struct {
-    int dims, element_bytes;
+    int dims, element_bytes; /* 1, 2, 4, 8 or 16 */
     int64_t size[SP_MAX_DIMS];
     sp_copy_side from, to;
 } sp_copy;

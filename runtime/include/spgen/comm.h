@@ -2,7 +2,8 @@
  *
  * A NULL communicator is a group of one rank, in every call. All ranks of a group make its
  * collective calls in the same order, from one thread at a time. A call that blocks gives up at
- * the timeout and aborts the communicator, after which every call that communicates fails. */
+ * the timeout. That, or any other failure to communicate, aborts the communicator, after which
+ * every call that communicates fails. */
 #ifndef SPGEN_COMM_H
 #define SPGEN_COMM_H
 
@@ -47,6 +48,7 @@ void sp_comm_destroy(sp_comm *comm);
 int sp_comm_rank(const sp_comm *comm);
 int sp_comm_size(const sp_comm *comm);
 sp_transport sp_comm_transport(const sp_comm *comm);
+bool sp_comm_aborted(const sp_comm *comm);
 
 /* Local. It bounds each wait, the computation waited for included; 0 restores the default. */
 void sp_comm_set_timeout(sp_comm *comm, double seconds);

@@ -1,0 +1,114 @@
+/* Making sure that all ranks succeeded, and hold the same things. It goes through the transport
+ * itself, since an adopted NCCL communicator has no other channel. */
+#include "comm/backend.h"
+#include "fail_cuda.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MESSAGE_BYTES = 16384 };
+
+typedef struct {
+    uint64_t status;
+    uint64_t fingerprints[SP_MAX_FINGERPRINTS];
+} Ballot;
+
+sp_status sp_mailbox_open(sp_comm *comm) {
+    sp_mailbox *mailbox = &comm->mailbox;
+    size_t bytes = MESSAGE_BYTES + (size_t)comm->size * sizeof(Ballot);
+    SP_TRY_CUDA(cudaStreamCreateWithFlags(&mailbox->stream, cudaStreamNonBlocking));
+    SP_TRY_CUDA(cudaMalloc(&mailbox->device, bytes));
+    /* Pinned, because a copy to pageable memory blocks with no timeout. */
+    return SP_CUDA(cudaMallocHost(&mailbox->host, bytes));
+}
+
+void sp_mailbox_close(sp_comm *comm) {
+    if (!comm->mailbox.stream)
+        return;
+    cudaStreamDestroy(comm->mailbox.stream);
+    cudaFree(comm->mailbox.device);
+    cudaFreeHost(comm->mailbox.host);
+}
+
+static sp_status post(const sp_mailbox *mailbox, size_t offset, size_t bytes) {
+    return SP_CUDA(cudaMemcpyAsync((char *)mailbox->device + offset, mailbox->host, bytes,
+                                   cudaMemcpyHostToDevice, mailbox->stream));
+}
+
+static sp_status collect(sp_comm *comm, size_t bytes) {
+    const sp_mailbox *mailbox = &comm->mailbox;
+    SP_TRY_CUDA(cudaMemcpyAsync(mailbox->host, mailbox->device, bytes, cudaMemcpyDeviceToHost,
+                                mailbox->stream));
+    return sp_comm_await_stream(comm, mailbox->stream);
+}
+
+sp_status sp_mailbox_gather(sp_comm *comm, const void *mine, size_t bytes) {
+    const sp_mailbox *mailbox = &comm->mailbox;
+    memcpy(mailbox->host, mine, bytes);
+    SP_TRY(post(mailbox, (size_t)comm->rank * bytes, bytes));
+    SP_TRY(sp_comm_all_gather_in_place(comm, mailbox->device, bytes, mailbox->stream));
+    return collect(comm, (size_t)comm->size * bytes);
+}
+
+/* Leaves the last error of `root` in each rank's mailbox. */
+static sp_status broadcast_error(sp_comm *comm, int root) {
+    const sp_mailbox *mailbox = &comm->mailbox;
+    memset(mailbox->host, 0, MESSAGE_BYTES);
+    snprintf(mailbox->host, MESSAGE_BYTES, "%.*s%s", MESSAGE_BYTES - 8, sp_last_error(),
+             strlen(sp_last_error()) > MESSAGE_BYTES - 8 ? " ..." : "");
+    SP_TRY(post(mailbox, 0, MESSAGE_BYTES));
+    SP_TRY(sp_comm_broadcast_bytes(comm, mailbox->device, MESSAGE_BYTES, root, mailbox->stream));
+    return collect(comm, MESSAGE_BYTES);
+}
+
+/* A rank that failed itself keeps its own message, whole. */
+static sp_status share_failure(sp_comm *comm, sp_status mine, int rank, sp_status theirs) {
+    SP_TRY(sp_comm_guard(comm, broadcast_error(comm, rank)));
+    if (mine != SP_OK)
+        return sp_fail(mine, "rank %d: %s", comm->rank, sp_last_error());
+    return sp_fail(theirs, "rank %d: %s", rank, (const char *)comm->mailbox.host);
+}
+
+static sp_status count_ballots(sp_comm *comm, sp_status mine, const char *const *what, int count) {
+    const Ballot *ballots = comm->mailbox.host;
+    for (int r = 0; r < comm->size; r++)
+        if (ballots[r].status != SP_OK)
+            return share_failure(comm, mine, r, (sp_status)ballots[r].status);
+    for (int i = 0; i < count; i++)
+        for (int r = 1; r < comm->size; r++)
+            if (ballots[r].fingerprints[i] != ballots[0].fingerprints[i])
+                return sp_fail(SP_ERROR_MISMATCH, "ranks 0 and %d hold different %s", r, what[i]);
+    return SP_OK;
+}
+
+sp_status sp_comm_agree(sp_comm *comm, sp_status mine, const uint64_t *fingerprints,
+                        const char *const *what, int count) {
+    if (sp_comm_size(comm) == 1 || sp_comm_aborted(comm))
+        return mine != SP_OK ? mine : sp_comm_check_usable(comm);
+    if (count > SP_MAX_FINGERPRINTS)
+        return sp_fail(SP_ERROR_ARGUMENT, "at most %d fingerprints can be compared",
+                       SP_MAX_FINGERPRINTS);
+    Ballot ballot = {.status = mine};
+    for (int i = 0; i < count && mine == SP_OK; i++)
+        ballot.fingerprints[i] = fingerprints[i];
+    SP_TRY(sp_comm_guard(comm, sp_mailbox_gather(comm, &ballot, sizeof ballot)));
+    return count_ballots(comm, mine, what, count);
+}
+
+/* Each step is a bijection of the state, so a change within one word always shows. */
+static uint64_t mix(uint64_t state, uint64_t word) {
+    state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return state ^ state >> 32;
+}
+
+uint64_t sp_fingerprint(uint64_t fingerprint, const void *data, size_t bytes) {
+    const unsigned char *at = data;
+    fingerprint = mix(~fingerprint, bytes);
+    for (uint64_t word; bytes >= sizeof word; at += sizeof word, bytes -= sizeof word) {
+        memcpy(&word, at, sizeof word);
+        fingerprint = mix(fingerprint, word);
+    }
+    while (bytes-- > 0)
+        fingerprint = mix(fingerprint, *at++);
+    return fingerprint;
+}

@@ -1,0 +1,77 @@
+/* The inside of a communicator, and what each transport supplies. */
+#ifndef SPGEN_RUNTIME_BACKEND_H
+#define SPGEN_RUNTIME_BACKEND_H
+
+#include "transport.h"
+
+typedef struct {
+    const sp_message *sends, *receives;
+    int send_count, receive_count;
+} sp_round;
+
+/* The caller checks the arguments, and aborts the communicator if a call fails. */
+typedef struct {
+    sp_transport transport;
+    sp_status (*exchange)(sp_comm *comm, sp_round round, cudaStream_t stream);
+
+    /* Optional: without them, these are exchanges. */
+    sp_status (*all_gather)(sp_comm *comm, void *data, size_t bytes_per_rank, cudaStream_t stream);
+    sp_status (*broadcast)(sp_comm *comm, void *data, size_t bytes, int root, cudaStream_t stream);
+
+    /* Optional: reports the failure of work enqueued earlier. */
+    sp_status (*check)(sp_comm *comm);
+
+    /* Gives `group` a backend and its state, given each rank's color. A rank whose color is
+     * negative takes part, and passes NULL. */
+    sp_status (*split)(sp_comm *comm, const int *colors, sp_comm *group);
+
+    /* Each releases the state, except that a close that fails leaves it for abort. */
+    sp_status (*close)(sp_comm *comm);
+    void (*abort)(sp_comm *comm);
+} sp_backend;
+
+/* Through this the ranks swap small things from host memory. It is allocated at the start, so that
+ * a rank that runs out of memory can still say so. */
+typedef struct {
+    cudaStream_t stream;
+    void *device, *host;
+} sp_mailbox;
+
+struct sp_comm {
+    int rank, size;
+    double timeout_seconds;
+    bool aborted;
+    const sp_backend *backend; /* NULL for one rank, and once aborted */
+    void *state;
+    sp_transport transport;
+    sp_mailbox mailbox;
+};
+
+/* A communicator that has no backend yet, and no mailbox. */
+sp_status sp_comm_new(sp_comm **comm, int rank, int size, const sp_comm_options *options);
+void sp_comm_attach(sp_comm *comm, const sp_backend *backend, void *state);
+
+/* Passes `status` on; if it is a failure, first destroys *comm and sets it to NULL. */
+sp_status sp_comm_keep_if_ok(sp_comm **comm, sp_status status);
+
+/* Passes `status` on; if it is a failure, first aborts. */
+sp_status sp_comm_guard(sp_comm *comm, sp_status status);
+
+/* Fails if the communicator is aborted. */
+sp_status sp_comm_check_usable(const sp_comm *comm);
+
+/* Whether this process has aborted a communicator, so that other ranks may be lost. */
+bool sp_comm_any_aborted(void);
+
+/* Polls until done, or fails at the timeout with a message that names `what`. */
+typedef sp_status sp_poll(void *context, bool *done);
+sp_status sp_comm_await(const sp_comm *comm, sp_poll *poll, void *context, const char *what);
+sp_status sp_comm_await_stream(sp_comm *comm, cudaStream_t stream);
+
+sp_status sp_mailbox_open(sp_comm *comm);
+void sp_mailbox_close(sp_comm *comm);
+
+/* Collective; blocks. Afterwards the mailbox's host memory holds each rank's `bytes`, in order. */
+sp_status sp_mailbox_gather(sp_comm *comm, const void *mine, size_t bytes);
+
+#endif

@@ -1,0 +1,115 @@
+/* A communicator's life: from creation to being destroyed or aborted. */
+#include "comm/backend.h"
+#include "fail_cuda.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static atomic_bool any_aborted;
+
+sp_status sp_comm_new(sp_comm **comm, int rank, int size, const sp_comm_options *options) {
+    *comm = malloc(sizeof **comm);
+    if (!*comm)
+        return sp_fail_memory();
+    **comm = (sp_comm){.rank = rank, .size = size, .transport = SP_TRANSPORT_NONE};
+    sp_comm_set_timeout(*comm, options ? options->timeout_seconds : 0);
+    return SP_OK;
+}
+
+void sp_comm_attach(sp_comm *comm, const sp_backend *backend, void *state) {
+    comm->backend = backend;
+    comm->state = state;
+    comm->transport = backend->transport;
+}
+
+sp_status sp_comm_keep_if_ok(sp_comm **comm, sp_status status) {
+    if (status != SP_OK) {
+        sp_comm_destroy(*comm);
+        *comm = NULL;
+    }
+    return status;
+}
+
+void sp_comm_destroy(sp_comm *comm) {
+    if (!comm)
+        return;
+    if (comm->backend)
+        sp_comm_guard(comm, comm->backend->close(comm));
+    sp_mailbox_close(comm);
+    free(comm);
+}
+
+void sp_comm_abort(sp_comm *comm) {
+    if (!comm)
+        return;
+    if (comm->backend)
+        comm->backend->abort(comm);
+    comm->backend = NULL;
+    comm->aborted = true;
+    if (comm->size > 1)
+        any_aborted = true;
+}
+
+sp_status sp_comm_guard(sp_comm *comm, sp_status status) {
+    if (status != SP_OK)
+        sp_comm_abort(comm);
+    return status;
+}
+
+sp_status sp_comm_check_usable(const sp_comm *comm) {
+    return sp_comm_aborted(comm) ? sp_fail(SP_ERROR_ABORTED, "the communicator has been aborted")
+                                 : SP_OK;
+}
+
+bool sp_comm_any_aborted(void) {
+    return any_aborted;
+}
+
+int sp_comm_rank(const sp_comm *comm) {
+    return comm ? comm->rank : 0;
+}
+
+int sp_comm_size(const sp_comm *comm) {
+    return comm ? comm->size : 1;
+}
+
+sp_transport sp_comm_transport(const sp_comm *comm) {
+    return comm ? comm->transport : SP_TRANSPORT_NONE;
+}
+
+bool sp_comm_aborted(const sp_comm *comm) {
+    return comm && comm->aborted;
+}
+
+void sp_comm_set_timeout(sp_comm *comm, double seconds) {
+    if (comm)
+        comm->timeout_seconds = seconds > 0 ? seconds : SP_DEFAULT_TIMEOUT_SECONDS;
+}
+
+static sp_status prepare_group(sp_comm **group, const sp_comm *parent, const int *colors) {
+    int color = colors[parent->rank], rank = 0, size = 0;
+    for (int r = 0; r < parent->size; r++) {
+        rank += colors[r] == color && r < parent->rank;
+        size += colors[r] == color;
+    }
+    sp_comm_options options = {.timeout_seconds = parent->timeout_seconds};
+    SP_TRY(sp_comm_new(group, rank, size, &options));
+    return sp_mailbox_open(*group);
+}
+
+static sp_status split(sp_comm **group, sp_comm *parent, int color) {
+    SP_TRY(sp_mailbox_gather(parent, &color, sizeof color));
+    int *colors = parent->mailbox.host;
+    if (color >= 0)
+        SP_TRY(prepare_group(group, parent, colors));
+    return parent->backend->split(parent, colors, *group);
+}
+
+sp_status sp_comm_split(sp_comm **group, sp_comm *parent, int color) {
+    *group = NULL;
+    SP_TRY(sp_comm_check_usable(parent));
+    if (sp_comm_size(parent) == 1)
+        return SP_OK;
+    sp_status status = sp_comm_guard(parent, split(group, parent, color));
+    return sp_comm_keep_if_ok(group, sp_comm_guard(*group, status));
+}

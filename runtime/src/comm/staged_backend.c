@@ -1,0 +1,197 @@
+/* The staged transport: device to host, MPI, host to device. It serves ranks that share a GPU.
+ *
+ * Only MPI's non-blocking calls are used, so that every wait has a deadline. */
+#include "comm/staged_backend.h"
+#include "fail_cuda.h"
+
+#include <stdlib.h>
+
+/* MPI counts are ints. */
+#define MAX_PIECE_BYTES ((size_t)1 << 30)
+
+typedef struct {
+    MPI_Comm mpi;
+    char *staging; /* pinned */
+    size_t staging_bytes;
+    /* The rank in `mpi` of each of ours. A subgroup duplicates its parent's communicator, since
+     * MPI_Comm_split() has no non-blocking form. */
+    int members[];
+} State;
+
+typedef struct {
+    MPI_Request *items;
+    int count;
+} Requests;
+
+static const sp_backend backend;
+
+sp_status sp_mpi_status(int error) {
+    char text[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    if (error == MPI_SUCCESS)
+        return SP_OK;
+    MPI_Error_string(error, text, &length);
+    return sp_fail(SP_ERROR_COMM, "MPI: %s", text);
+}
+
+static sp_status poll_requests(void *context, bool *done) {
+    Requests *requests = context;
+    int flag = 0;
+    int error = MPI_Testall(requests->count, requests->items, &flag, MPI_STATUSES_IGNORE);
+    *done = flag;
+    return sp_mpi_status(error);
+}
+
+static sp_status await_requests(const sp_comm *comm, Requests requests) {
+    return sp_comm_await(comm, poll_requests, &requests, "MPI");
+}
+
+static sp_status duplicate(const sp_comm *comm, MPI_Comm mpi, MPI_Comm *copy) {
+    MPI_Request request;
+    SP_TRY(sp_mpi_status(MPI_Comm_idup(mpi, copy, &request)));
+    SP_TRY(await_requests(comm, (Requests){&request, 1}));
+    return sp_mpi_status(MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN));
+}
+
+static sp_status attach(sp_comm *comm, State **state) {
+    *state = calloc(1, sizeof(State) + (size_t)comm->size * sizeof(int));
+    if (!*state)
+        return sp_fail_memory();
+    sp_comm_attach(comm, &backend, *state);
+    return SP_OK;
+}
+
+sp_status sp_staged_connect(sp_comm *comm, MPI_Comm mpi) {
+    State *state;
+    SP_TRY(attach(comm, &state));
+    for (int r = 0; r < comm->size; r++)
+        state->members[r] = r;
+    return duplicate(comm, mpi, &state->mpi);
+}
+
+sp_status sp_staged_gather(sp_comm *comm, void *all, int bytes_per_rank) {
+    const State *state = comm->state;
+    MPI_Request request;
+    SP_TRY(sp_mpi_status(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes_per_rank, MPI_BYTE,
+                                        state->mpi, &request)));
+    return await_requests(comm, (Requests){&request, 1});
+}
+
+static sp_status split(sp_comm *comm, const int *colors, sp_comm *group) {
+    /* MPI may write the result after a wait has timed out, so it never lies on the stack. */
+    static MPI_Comm no_group;
+    const State *parent = comm->state;
+    if (!group) {
+        SP_TRY(duplicate(comm, parent->mpi, &no_group));
+        return sp_mpi_status(MPI_Comm_free(&no_group));
+    }
+    State *state;
+    SP_TRY(attach(group, &state));
+    for (int r = 0, count = 0; r < comm->size; r++)
+        if (colors[r] == colors[comm->rank])
+            state->members[count++] = parent->members[r];
+    return duplicate(comm, parent->mpi, &state->mpi);
+}
+
+static size_t total_bytes(const sp_message *messages, int count) {
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += messages[i].bytes;
+    return bytes;
+}
+
+static sp_status reserve(State *state, size_t bytes) {
+    if (state->staging && bytes <= state->staging_bytes)
+        return SP_OK;
+    if (state->staging)
+        SP_TRY_CUDA(cudaFreeHost(state->staging));
+    state->staging_bytes = bytes + bytes / 2 + 1;
+    return SP_CUDA(cudaMallocHost((void **)&state->staging, state->staging_bytes));
+}
+
+/* In the staging memory, messages lie end to end. */
+static sp_status stage(sp_comm *comm, char *host, const sp_message *messages, int count,
+                       enum cudaMemcpyKind kind, cudaStream_t stream) {
+    bool out = kind == cudaMemcpyDeviceToHost;
+    for (int i = 0; i < count; host += messages[i++].bytes)
+        if (messages[i].bytes > 0)
+            SP_TRY_CUDA(cudaMemcpyAsync(out ? host : messages[i].data,
+                                        out ? messages[i].data : host, messages[i].bytes, kind,
+                                        stream));
+    return sp_comm_await_stream(comm, stream);
+}
+
+static sp_status post(const State *state, char *host, sp_message message, bool send,
+                      Requests *requests) {
+    int peer = state->members[message.peer];
+    for (size_t done = 0; done < message.bytes; done += MAX_PIECE_BYTES) {
+        size_t rest = message.bytes - done;
+        int bytes = (int)(rest < MAX_PIECE_BYTES ? rest : MAX_PIECE_BYTES);
+        MPI_Request *request = &requests->items[requests->count++];
+        SP_TRY(sp_mpi_status(
+            send ? MPI_Isend(host + done, bytes, MPI_BYTE, peer, 0, state->mpi, request)
+                 : MPI_Irecv(host + done, bytes, MPI_BYTE, peer, 0, state->mpi, request)));
+    }
+    return SP_OK;
+}
+
+static sp_status transfer(sp_comm *comm, sp_round round, Requests requests) {
+    const State *state = comm->state;
+    char *host = state->staging;
+    for (int i = 0; i < round.send_count; host += round.sends[i++].bytes)
+        SP_TRY(post(state, host, round.sends[i], true, &requests));
+    for (int i = 0; i < round.receive_count; host += round.receives[i++].bytes)
+        SP_TRY(post(state, host, round.receives[i], false, &requests));
+    return await_requests(comm, requests);
+}
+
+static sp_status refuse_capture(cudaStream_t stream) {
+    enum cudaStreamCaptureStatus capture;
+    SP_TRY_CUDA(cudaStreamIsCapturing(stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone)
+        return sp_fail(SP_ERROR_ARGUMENT, "the staged transport cannot be captured in a graph");
+    return SP_OK;
+}
+
+static sp_status exchange(sp_comm *comm, sp_round round, cudaStream_t stream) {
+    State *state = comm->state;
+    size_t sent = total_bytes(round.sends, round.send_count);
+    size_t bytes = sent + total_bytes(round.receives, round.receive_count);
+    SP_TRY(refuse_capture(stream));
+    SP_TRY(reserve(state, bytes));
+    SP_TRY(
+        stage(comm, state->staging, round.sends, round.send_count, cudaMemcpyDeviceToHost, stream));
+    size_t pieces =
+        (size_t)round.send_count + (size_t)round.receive_count + bytes / MAX_PIECE_BYTES;
+    Requests requests = {calloc(pieces, sizeof(MPI_Request)), 0};
+    sp_status status = requests.items ? transfer(comm, round, requests) : sp_fail_memory();
+    free(requests.items);
+    SP_TRY(status);
+    return stage(comm, state->staging + sent, round.receives, round.receive_count,
+                 cudaMemcpyHostToDevice, stream);
+}
+
+static sp_status close_staged(sp_comm *comm) {
+    State *state = comm->state;
+    int finalized = 0;
+    MPI_Finalized(&finalized);
+    if (!finalized)
+        MPI_Comm_free(&state->mpi);
+    if (state->staging)
+        cudaFreeHost(state->staging);
+    free(state);
+    return SP_OK;
+}
+
+/* MPI cannot reliably cancel what is under way, so the memory that it may still use stays. */
+static void abort_staged(sp_comm *comm) {
+    (void)comm;
+}
+
+static const sp_backend backend = {
+    .transport = SP_TRANSPORT_STAGED,
+    .exchange = exchange,
+    .split = split,
+    .close = close_staged,
+    .abort = abort_staged,
+};

@@ -1,0 +1,63 @@
+/* Waiting against a deadline. Neither NCCL nor MPI has a timeout, so every wait polls. */
+#include "comm/backend.h"
+#include "fail_cuda.h"
+
+#include <sched.h>
+#include <time.h>
+
+typedef struct {
+    sp_comm *comm;
+    cudaStream_t stream;
+} StreamWait;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* Short waits spin, for latency; long ones leave the core to other ranks. */
+static void pause_after(double waited) {
+    if (waited < 1e-3)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+}
+
+sp_status sp_comm_await(const sp_comm *comm, sp_poll *poll, void *context, const char *what) {
+    for (double start = now();;) {
+        /* Taken before the poll, so that time spent inside one always earns another. */
+        double waited = now() - start;
+        bool done = false;
+        SP_TRY(poll(context, &done));
+        if (done)
+            return SP_OK;
+        if (waited > comm->timeout_seconds)
+            return sp_fail(SP_ERROR_TIMEOUT,
+                           "rank %d timed out after %g s waiting for %s: "
+                           "another rank has died or stalled",
+                           comm->rank, comm->timeout_seconds, what);
+        pause_after(waited);
+    }
+}
+
+static sp_status poll_stream(void *context, bool *done) {
+    StreamWait *wait = context;
+    cudaError_t error = cudaStreamQuery(wait->stream);
+    *done = error != cudaErrorNotReady;
+    if (*done)
+        SP_TRY(sp_cuda_status(error, "the work on a stream"));
+    const sp_backend *backend = wait->comm->backend;
+    return backend && backend->check ? backend->check(wait->comm) : SP_OK;
+}
+
+sp_status sp_comm_await_stream(sp_comm *comm, cudaStream_t stream) {
+    return sp_comm_await(comm, poll_stream, &(StreamWait){comm, stream}, "a stream");
+}
+
+sp_status sp_comm_synchronize(sp_comm *comm, cudaStream_t stream) {
+    SP_TRY(sp_comm_check_usable(comm));
+    if (sp_comm_size(comm) == 1)
+        return sp_cuda_status(cudaStreamSynchronize(stream), "the work on a stream");
+    return sp_comm_guard(comm, sp_comm_await_stream(comm, stream));
+}

@@ -1,0 +1,144 @@
+#include "device/kernels.h"
+#include <spgen/device.h>
+
+/* Divides *value, and returns the remainder. A 64-bit division costs several times a 32-bit one. */
+SP_DEVICE int64_t take_digit(int64_t *value, int64_t base) {
+    const int64_t whole = *value;
+    *value = (whole | base) >> 32 ? whole / base : (int64_t)((uint32_t)whole / (uint32_t)base);
+    return whole - *value * base;
+}
+
+SP_DEVICE int64_t place_in_ring(const sp_box_side *side, int64_t index) {
+    index += side->turn;
+    return side->period ? take_digit(&index, side->period) : index;
+}
+
+SP_DEVICE void move_word(char *to, const char *from, int width) {
+    if (width == 16)
+        sp_copy16(to, from);
+    else if (width == 8)
+        *(uint64_t *)to = *(const uint64_t *)from;
+    else if (width == 4)
+        *(uint32_t *)to = *(const uint32_t *)from;
+    else if (width == 2)
+        *(uint16_t *)to = *(const uint16_t *)from;
+    else
+        *to = *from;
+}
+
+SP_DEVICE void copy_word(const sp_box *box, int64_t word) {
+    const int last = box->dims - 1;
+    int64_t from = 0, to = 0;
+    SP_NO_UNROLL
+    for (int d = 0; d < last; d++) {
+        const int64_t index = take_digit(&word, box->size[d]);
+        from += index * box->from.stride[d];
+        to += index * box->to.stride[d];
+    }
+    from += place_in_ring(&box->from, word) * box->from.stride[last];
+    to += place_in_ring(&box->to, word) * box->to.stride[last];
+    move_word(box->to.data + to, box->from.data + from, box->width);
+}
+
+SP_KERNEL(copy_boxes, sp_copy_args, SP_KERNEL_THREADS, 1) {
+    int b = 0;
+    uint32_t first_block = 0;
+    while (b < args.count && blockIdx.x >= args.boxes[b].end_block)
+        first_block = args.boxes[b++].end_block;
+    if (b == args.count)
+        return;
+    const sp_box *box = &args.boxes[b];
+    int64_t words = 1;
+    for (int d = 0; d < box->dims; d++)
+        words *= box->size[d];
+    const int64_t step = (int64_t)(box->end_block - first_block) * SP_KERNEL_THREADS;
+    int64_t word = (int64_t)(blockIdx.x - first_block) * SP_KERNEL_THREADS + threadIdx.x;
+    for (; word < words; word += step)
+        copy_word(box, word);
+}
+
+/* These move SP_SUM_LANES elements if `wide`, and otherwise one. */
+SP_DEVICE void load(float *values, const void *data, int64_t at, sp_dtype dtype, bool wide) {
+    if (wide && dtype == SP_F32)
+        sp_load8_f32(values, (const sp_f32 *)data + at);
+    else if (wide && dtype == SP_F16)
+        sp_load8_f16(values, (const sp_f16 *)data + at);
+    else if (wide)
+        sp_load8_bf16(values, (const sp_bf16 *)data + at);
+    else if (dtype == SP_F32)
+        values[0] = sp_load_f32((const sp_f32 *)data + at);
+    else if (dtype == SP_F16)
+        values[0] = sp_load_f16((const sp_f16 *)data + at);
+    else
+        values[0] = sp_load_bf16((const sp_bf16 *)data + at);
+}
+
+SP_DEVICE void store(void *data, int64_t at, const float *values, sp_dtype dtype, bool wide) {
+    if (wide && dtype == SP_F32)
+        sp_store8_f32((sp_f32 *)data + at, values);
+    else if (wide && dtype == SP_F16)
+        sp_store8_f16((sp_f16 *)data + at, values);
+    else if (wide)
+        sp_store8_bf16((sp_bf16 *)data + at, values);
+    else if (dtype == SP_F32)
+        sp_store_f32((sp_f32 *)data + at, values[0]);
+    else if (dtype == SP_F16)
+        sp_store_f16((sp_f16 *)data + at, values[0]);
+    else
+        sp_store_bf16((sp_bf16 *)data + at, values[0]);
+}
+
+SP_DEVICE void add_term(float *sums, const sp_sum_args *args, const sp_term *term, int64_t row,
+                        int64_t column) {
+    if (column < term->first || column >= term->first + term->columns)
+        return;
+    float values[SP_SUM_LANES] = {0};
+    load(values, term->data, row * term->columns + column - term->first, args->dtype, args->wide);
+    SP_UNROLL
+    for (int i = 0; i < SP_SUM_LANES; i++)
+        sums[i] += values[i];
+}
+
+SP_DEVICE void sum_at(const sp_sum_args *args, int64_t at) {
+    int64_t row = at;
+    const int64_t column = take_digit(&row, args->columns);
+    float sums[SP_SUM_LANES] = {0};
+    if (args->resumes)
+        load(sums, args->carry, at, SP_F32, args->wide);
+    for (int t = 0; t < args->count; t++)
+        add_term(sums, args, &args->terms[t], row, column);
+    if (!args->finishes) {
+        store(args->carry, at, sums, SP_F32, args->wide);
+        return;
+    }
+    SP_UNROLL
+    for (int i = 0; i < SP_SUM_LANES; i++)
+        sums[i] *= args->scale;
+    store(args->to, at, sums, args->dtype, args->wide);
+}
+
+SP_KERNEL(sum_terms, sp_sum_args, SP_KERNEL_THREADS, 1) {
+    const int64_t lanes = args.wide ? SP_SUM_LANES : 1;
+    const int64_t step = (int64_t)gridDim.x * SP_KERNEL_THREADS * lanes;
+    int64_t at = ((int64_t)blockIdx.x * SP_KERNEL_THREADS + threadIdx.x) * lanes;
+    for (; at < args.rows * args.columns; at += step)
+        sum_at(&args, at);
+}
+
+/* Unlike a copy from the host's stack, this can be captured in a graph. */
+SP_KERNEL(store_word, sp_store_args, SP_KERNEL_THREADS, 1) {
+    if (threadIdx.x == 0)
+        *args.to = args.word;
+}
+
+const void *sp_copy_kernel(void) {
+    return SP_KERNEL_ENTRY(copy_boxes);
+}
+
+const void *sp_sum_kernel(void) {
+    return SP_KERNEL_ENTRY(sum_terms);
+}
+
+const void *sp_store_kernel(void) {
+    return SP_KERNEL_ENTRY(store_word);
+}

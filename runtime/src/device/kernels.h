@@ -1,0 +1,65 @@
+/* The runtime's own kernels. Their arguments stay within 4 KiB, the limit before CUDA 12.1. */
+#ifndef SPGEN_RUNTIME_KERNELS_H
+#define SPGEN_RUNTIME_KERNELS_H
+
+#include "transport.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { SP_KERNEL_THREADS = 128, SP_TERMS_PER_LAUNCH = 64, SP_SUM_LANES = 8 };
+
+typedef struct {
+    char *data;
+    int64_t stride[SP_MAX_DIMS]; /* in bytes */
+    int64_t turn, period;        /* of the last dim */
+} sp_box_side;
+
+/* A copy as the kernel sees it: at least one dim, the fastest first, of words of `width` bytes. */
+typedef struct {
+    sp_box_side from, to;
+    int64_t size[SP_MAX_DIMS];
+    uint32_t end_block; /* its blocks start where those of the box before end */
+    uint16_t dims, width;
+} sp_box;
+
+typedef struct {
+    sp_box boxes[SP_COPIES_PER_LAUNCH];
+    int count;
+} sp_copy_args;
+
+/* A dense matrix that adds to the columns from `first` on. */
+typedef struct {
+    const void *data;
+    int64_t first, columns;
+} sp_term;
+
+/* to = scale * the sum of the terms. Over several launches, `carry` holds the sum so far. */
+typedef struct {
+    void *to;
+    float *carry;
+    int64_t rows, columns;
+    sp_term terms[SP_TERMS_PER_LAUNCH];
+    int count;
+    sp_dtype dtype;
+    float scale;
+    bool resumes, finishes;
+    bool wide; /* everything is aligned to SP_SUM_LANES elements */
+} sp_sum_args;
+
+typedef struct {
+    uint64_t *to;
+    uint64_t word;
+} sp_store_args;
+
+/* Entries for cudaLaunchKernel(). */
+const void *sp_copy_kernel(void);
+const void *sp_sum_kernel(void);
+const void *sp_store_kernel(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
