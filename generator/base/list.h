@@ -18,8 +18,8 @@
 
 /* Declares `item` as a pointer to each element in turn. The list must not grow meanwhile. */
 #define FOR_EACH(item, list)                                                                       \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; \
-         item++)
+    for (__typeof__(*(list).items) *item = (list).items;                                           \
+         item && item < (list).items + (list).count; item++)
 
 /* Storage with room for one more element. */
 void *list_grow(Context *cx, void *items, int count, int *capacity, size_t size);
