@@ -11,6 +11,7 @@ set(SPGEN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize: address,undef
 
 list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(GNUInstallDirs)
+include(SpgenAddLibrary)
 include(BuildSettings)
 include(Dependencies)
 

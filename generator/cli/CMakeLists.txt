@@ -1,0 +1,32 @@
+file(RELATIVE_PATH include_folder "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+file(RELATIVE_PATH runner_folder
+  "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBEXECDIR}/spgen")
+
+# With sanitizers, models get them too, from the compiler whose library the runner carries.
+set(default_cc cc)
+if(SPGEN_SANITIZE)
+  set(default_cc "${CMAKE_C_COMPILER}")
+endif()
+string(JOIN " " sim_flags ${SPGEN_SIM_KERNEL_FLAGS} ${SPGEN_SANITIZE_FLAGS})
+
+set(default_mpiexec "")
+if(SPGEN_HAVE_MPI)
+  set(default_mpiexec "${MPIEXEC_EXECUTABLE}")
+endif()
+configure_file(config.h.in cli/config.h @ONLY ESCAPE_QUOTES)
+
+add_executable(spgen
+  main.c options.c option_table.c help.c session.c model.c
+  generate.c plan.c run.c check.c bench.c
+  files.c process.c cache.c target.c compile.c launch.c tensors.c compare.c verdict.c)
+target_include_directories(spgen PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
+target_link_libraries(spgen PRIVATE spgen_spec spgen_emit spgen_plan spgen_report spgen_files)
+
+# The build tree is laid out as an installation, so that the program finds its parts in either.
+# The empty expression keeps generators from adding a folder for the configuration.
+set_target_properties(spgen PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin$<0:>")
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/include")
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/runtime/include/spgen"
+  "${PROJECT_BINARY_DIR}/include/spgen" SYMBOLIC)
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/runtime/sim/include"
+  "${PROJECT_BINARY_DIR}/include/spgen-sim" SYMBOLIC)

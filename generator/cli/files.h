@@ -1,0 +1,46 @@
+/* Paths, and files that appear whole or not at all. */
+#ifndef SPGEN_CLI_FILES_H
+#define SPGEN_CLI_FILES_H
+
+#include "base/text.h"
+#include "cli/session.h"
+
+const char *path_join(Context *cx, const char *folder, const char *name);
+const char *path_folder(Context *cx, const char *path);
+bool path_ends_with(const char *path, const char *ending);
+
+/* These give false, and leave errno, on failure. */
+bool make_folders(Context *cx, const char *path);
+bool read_file(const char *path, Text *contents);
+
+/* The names in a folder, sorted; none if it cannot be read. */
+StringList list_folder(Context *cx, const char *path);
+
+/* Removes a folder with all that is in it, as far as it can. */
+void remove_tree(const char *path);
+
+typedef struct {
+    const char *temporary, *path;
+} Rename;
+
+/* Files to replace together: each is written beside its place, and none takes that place before
+ * batch_commit(). Start one as `Batch batch = {.session = session}`. */
+typedef struct {
+    Session *session;
+    LIST(Rename) renames;
+} Batch;
+
+/* Leaves a file alone, with its time, if it already holds this text. */
+void batch_write(Batch *batch, const char *path, const char *text);
+
+/* Takes the contents of the file `from`, which must not be written again. */
+void batch_copy(Batch *batch, const char *path, const char *from);
+void batch_commit(Batch *batch);
+
+/* A batch of one file; with no path, the text goes to standard output. */
+void write_text(Session *session, const char *path, const char *text);
+
+/* Fails now if `path` (which may be NULL) could not be written after a long run. */
+void require_writable(Session *session, const char *path);
+
+#endif

@@ -1,0 +1,130 @@
+#include "cli/launch.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/config.h"
+#include "cli/process.h"
+
+/* The simulator may rightly keep a peer waiting for hours. */
+enum { SIM_PATIENCE_SECONDS = 24 * 3600 };
+
+/* Open MPI reads these, and other MPIs ignore them; the user's own settings win. */
+static const char *const mpi_defaults[] = {
+    "OMPI_ALLOW_RUN_AS_ROOT=1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+    "OMPI_MCA_rmaps_base_oversubscribe=1",
+    "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+    /* Runs side by side would all be bound to the first cores. */
+    "OMPI_MCA_hwloc_base_binding_policy=none",
+    "OMPI_MCA_mpi_yield_when_idle=1",
+    /* A rank that fails has said why; neither a banner nor a pause adds to that. */
+    "OMPI_MCA_orte_execute_quiet=1",
+    "OMPI_MCA_odls_base_sigkill_timeout=0",
+};
+
+/* On one host, not looking for networks and accelerators halves the time to start. */
+static const char *const one_host_defaults[] = {
+    "OMPI_MCA_pml=ob1",
+    "OMPI_MCA_btl=self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism=none", /* containers forbid it */
+    "HWLOC_PLUGINS_PATH=/nonexistent",
+};
+
+static bool may_span_hosts(void) {
+    static const char *const signs[] = {
+        "SPGEN_MPIEXEC", "SLURM_JOB_ID", "PBS_NODEFILE",
+        "LSB_HOSTS",     "PE_HOSTFILE",  "OMPI_MCA_orte_default_hostfile",
+    };
+    for (int i = 0; i < COUNT_OF(signs); i++)
+        if (getenv(signs[i]))
+            return true;
+    return false;
+}
+
+static void add_mpiexec(Session *session, Process *process, int ranks) {
+    Context *cx = session->cx;
+    if (!*SPGEN_DEFAULT_MPIEXEC)
+        session_fail(session, "spgen was built without MPI, so it runs only with --ranks 1");
+    const char *usual = find_program(cx, SPGEN_DEFAULT_MPIEXEC) ? SPGEN_DEFAULT_MPIEXEC : "mpiexec";
+    process->words = find_command(session, "SPGEN_MPIEXEC", usual, "MPI's launcher");
+    add_words(cx, &process->words, "-n", format(cx, "%d", ranks), NULL);
+    for (int i = 0; i < COUNT_OF(mpi_defaults); i++)
+        PUSH(cx, process->defaults, mpi_defaults[i]);
+    for (int i = 0; i < COUNT_OF(one_host_defaults) && !may_span_hosts(); i++)
+        PUSH(cx, process->defaults, one_host_defaults[i]);
+    /* In a build with sanitizers: MPI keeps memory to the end, from modules it has unloaded. */
+    PUSH(cx, process->defaults, "LSAN_OPTIONS=detect_leaks=0");
+}
+
+static void add_text(Context *cx, Process *process, const char *name, const char *value) {
+    if (value)
+        PUSH(cx, process->words, format(cx, "%s=%s", name, value));
+}
+
+static void add_number(Context *cx, Process *process, const char *name, int value) {
+    add_text(cx, process, name, format(cx, "%d", value));
+}
+
+/* The runner's command but for its task; see runner/protocol.h. */
+static Process prepare(const Launcher *launcher, const Model *model) {
+    Session *session = launcher->session;
+    Context *cx = session->cx;
+    const Options *options = &session->options;
+    const char *name = model->graph->name;
+    int ranks = model->plan->ranks, patience = launcher->target.arch ? 0 : SIM_PATIENCE_SECONDS;
+    Process process = {.activity = "running", .timeout = options->timeout};
+    if (ranks > 1)
+        add_mpiexec(session, &process, ranks);
+    PUSH(cx, process.words, launcher->target.runner);
+    add_text(cx, &process, "model",
+             target_compile(&launcher->target, launcher->cache, name, emit_sources(model->plan)));
+    add_text(cx, &process, "symbol", format(cx, "%s_program", name));
+    add_text(cx, &process, "inputs", launcher->feed.inputs);
+    add_text(cx, &process, "weights", launcher->feed.weights);
+    add_text(cx, &process, "prefix", options->weights ? options->weight_prefix : NULL);
+    add_number(cx, &process, "ranks", ranks);
+    add_number(cx, &process, "whole", options->whole);
+    add_number(cx, &process, "graph", options->graph);
+    add_number(cx, &process, "patience", options->timeout ? options->timeout : patience);
+    return process;
+}
+
+static void start(const Launcher *launcher, const Model *model, const Process *process) {
+    int ranks = model->plan->ranks;
+    (void)fprintf(stderr, "spgen: running %s with %d rank%s on %s\n", model->graph->name, ranks,
+                  ranks == 1 ? "" : "s", launcher->target.device);
+    const char *ending = process_run(launcher->session, process);
+    if (ending)
+        session_fail(launcher->session, "the run of %s %s", model->graph->name, ending);
+}
+
+Launcher launcher_open(Session *session, const Model *model, const sp_tensor_file *given,
+                       bool may_invent) {
+    Launcher launcher = {.session = session, .cache = cache_open(session)};
+    launcher.feed = tensors_feed(launcher.cache, model, given, may_invent);
+    launcher.target = target_choose(session);
+    return launcher;
+}
+
+Results launch_pass(const Launcher *launcher, const Model *model) {
+    Context *cx = launcher->session->cx;
+    Results results = {.outputs = cache_scratch_path(launcher->cache, "outputs.safetensors")};
+    results.stats = cache_scratch_path(launcher->cache, "stats.json");
+    Process process = prepare(launcher, model);
+    add_text(cx, &process, "outputs", results.outputs);
+    add_text(cx, &process, "stats", results.stats);
+    start(launcher, model, &process);
+    return results;
+}
+
+const char *launch_bench(const Launcher *launcher, const Model *model) {
+    Context *cx = launcher->session->cx;
+    const char *timings = cache_scratch_path(launcher->cache, "timings.json");
+    Process process = prepare(launcher, model);
+    add_text(cx, &process, "timings", timings);
+    add_number(cx, &process, "warmup", launcher->session->options.warmup);
+    add_number(cx, &process, "repeat", launcher->session->options.repeat);
+    start(launcher, model, &process);
+    return timings;
+}

@@ -1,0 +1,72 @@
+#include "cli/target.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/config.h"
+#include "cli/files.h"
+#include "cli/process.h"
+#include "runner/protocol.h"
+
+enum { PROBE_SECONDS = 60, OLDEST_ARCH = 80 };
+
+/* Finds a folder that holds `landmark`, from where this program lies now: in an installation that
+ * may have been moved, or in a build tree. NULL if there is none. */
+static const char *find_own_folder(Context *cx, const char *installed, const char *built,
+                                   const char *landmark) {
+    char program[PATH_MAX], folder[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return NULL;
+    const char *const candidates[] = {installed, built};
+    for (int i = 0; i < COUNT_OF(candidates); i++)
+        if (realpath(path_join(cx, path_folder(cx, program), candidates[i]), folder) &&
+            access(path_join(cx, folder, landmark), F_OK) == 0)
+            return format(cx, "%s", folder);
+    return NULL;
+}
+
+static const char *find_runner(Context *cx, const char *name) {
+    const char *folder = find_own_folder(cx, SPGEN_RUNNER_FOLDER, "../libexec/spgen", name);
+    return folder ? path_join(cx, folder, name) : NULL;
+}
+
+/* NULL if it finds a GPU, or else why not. */
+static const char *try_gpu(Session *session, Target *target) {
+    Context *cx = session->cx;
+    const char *runner = find_runner(cx, "runner-gpu");
+    if (!runner)
+        return "spgen was built without CUDA";
+    Text said = {.cx = cx};
+    Process probe = {.timeout = PROBE_SECONDS, .capture = &said};
+    add_words(cx, &probe.words, runner, RUNNER_PROBE, NULL);
+    const char *ending = process_run(session, &probe), *answer = text_string(&said);
+    if (ending)
+        return *answer ? format(cx, "%.*s", (int)strcspn(answer, "\n"), answer) : ending;
+    char *device = NULL;
+    target->arch = (int)strtol(answer, &device, 10);
+    if (target->arch < OLDEST_ARCH)
+        return format(cx, "the%s is sm_%d, and generated code needs sm_%d or later", device,
+                      target->arch, OLDEST_ARCH);
+    *target = (Target){"gpu", format(cx, "the GPU (%s)", device + 1), target->arch, runner, NULL};
+    return NULL;
+}
+
+Target target_choose(Session *session) {
+    Context *cx = session->cx;
+    const char *on = session->options.on;
+    Target target = {0};
+    const char *no_gpu = on && strcmp(on, "sim") == 0 ? "" : try_gpu(session, &target);
+    if (no_gpu && on && strcmp(on, "gpu") == 0)
+        session_fail(session, "no GPU can be used (%s); --on sim needs none", no_gpu);
+    if (no_gpu)
+        target = (Target){"sim", "the simulator", 0, find_runner(cx, "runner-sim"), NULL};
+    target.include_folder =
+        find_own_folder(cx, SPGEN_INCLUDE_FOLDER, "../include", "spgen/model.h");
+    if (!target.runner || !target.include_folder)
+        session_fail(session, "cannot find %s from the folder of this program",
+                     target.runner ? SPGEN_INCLUDE_FOLDER "/spgen"
+                                   : SPGEN_RUNNER_FOLDER "/runner-sim");
+    return target;
+}

@@ -1,0 +1,32 @@
+/* The tensor files of a run: checked before anything is compiled, and made up where none is given.
+ */
+#ifndef SPGEN_CLI_TENSORS_H
+#define SPGEN_CLI_TENSORS_H
+
+#include <spgen/tensor_file.h>
+
+#include "cli/cache.h"
+#include "cli/model.h"
+
+/* What a runner reads. */
+typedef struct {
+    const char *inputs;
+    const char *weights; /* may be NULL */
+} Feed;
+
+/* Open until the session ends. */
+const sp_tensor_file *tensors_open(Session *session, const char *path, const char *prefix);
+
+/* All tensors of --input and --reference; of two with one key, the first. */
+const sp_tensor_file *tensors_given(Session *session, const Model *model);
+
+bool tensor_fits(const sp_tensor_file *file, const char *key, const Shape *shape);
+
+/* Fails with a line for each tensor that is missing or misshapen. */
+void tensors_require(Context *cx, const sp_tensor_file *file, const TensorList *wanted,
+                     const char *what);
+
+/* With `may_invent`, weights or inputs for which no file is named are seeded random numbers. */
+Feed tensors_feed(Cache *cache, const Model *model, const sp_tensor_file *given, bool may_invent);
+
+#endif

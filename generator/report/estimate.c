@@ -1,0 +1,103 @@
+#include "report/estimate.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+typedef struct {
+    const char *name;
+    double figures[3];
+} Preset;
+
+/* TFLOP/s of a large bf16 matrix product on random data, GB/s of a copy (read plus written), and
+ * the data sheet's TFLOP/s in f32. */
+static const Preset gpus[] = {{"h100", {798, 3000, 67}}, {"h200", {788, 4300, 67}}, {NULL, {0}}};
+
+/* Nominal GB/s (NVLink 4, PCIe 5 x16, 400 Gb/s), and assumed microseconds for an exchange. */
+static const Preset links[] = {
+    {"nvlink", {450, 10}}, {"pcie", {63, 20}}, {"infiniband", {50, 25}}, {NULL, {0}}};
+
+static const double assumed_launch_seconds = 3e-6;
+
+const char *const bound_names[BOUND_COUNT] = {"arithmetic", "memory", "launches", "link"};
+
+static bool parse_figures(const char *text, Preset *preset) {
+    char *end = NULL;
+    double first = strtod(text, &end), second = *end == ',' ? strtod(end + 1, &end) : 0;
+    *preset = (Preset){text, {first, second, first}};
+    return !*end && first > 0 && second > 0 && isfinite(first + second);
+}
+
+static Preset find_preset(Context *cx, const Preset *presets, const char *name, const char *what,
+                          const char *figures) {
+    Text known = {.cx = cx};
+    for (; presets->name; presets++) {
+        if (strcasecmp(presets->name, name) == 0)
+            return *presets;
+        text_join(&known, ", ", presets->name);
+    }
+    Preset custom;
+    if (!parse_figures(name, &custom))
+        fail(cx, "unknown %s '%s'; give one of %s, or two numbers as %s", what, name,
+             text_string(&known), figures);
+    return custom;
+}
+
+const Machine *machine_named(Context *cx, const char *gpu, const char *link) {
+    Preset chip = find_preset(cx, gpus, gpu, "GPU", "TFLOP/s,GB/s");
+    Preset wire = find_preset(cx, links, link ? link : links[0].name, "link", "GB/s,microseconds");
+    Machine *machine = NEW(cx, Machine);
+    *machine = (Machine){
+        .gpu = chip.name,
+        .link = wire.name,
+        .tensor_flops = 1e12 * chip.figures[0],
+        .f32_flops = 1e12 * chip.figures[2],
+        .memory_bytes = 1e9 * chip.figures[1],
+        .link_bytes = 1e9 * wire.figures[0],
+        .launch_seconds = assumed_launch_seconds,
+        .exchange_seconds = 1e-6 * wire.figures[1],
+    };
+    return machine;
+}
+
+static Bound largest(const double *seconds, Bound end) {
+    Bound bound = BOUND_ARITHMETIC;
+    for (Bound other = bound; other < end; other++)
+        bound = seconds[other] > seconds[bound] ? other : bound;
+    return bound;
+}
+
+/* A step takes as long as its scarcest resource on its busiest rank, plus as much of its exchange
+ * as that does not hide. */
+static void add_step(Estimate *estimate, const StepSummary *step, int ranks) {
+    const Machine *machine = estimate->machine;
+    double most[BOUND_COUNT] = {0};
+    for (const Cost *cost = step->costs; cost < step->costs + ranks; cost++) {
+        const double seconds[BOUND_COUNT] = {
+            (double)cost->flops / estimate->flops,
+            (double)cost->bytes_moved / machine->memory_bytes,
+            (double)cost->launches * machine->launch_seconds,
+            (double)cost->bytes_sent / machine->link_bytes +
+                (double)cost->exchanges * machine->exchange_seconds,
+        };
+        for (int bound = 0; bound < BOUND_COUNT; bound++)
+            most[bound] = fmax(most[bound], seconds[bound]);
+    }
+    Bound bound = largest(most, BOUND_LINK);
+    double exposed = fmax(0, most[BOUND_LINK] - (step->overlapped ? most[bound] : 0));
+    estimate->bound_seconds[bound] += most[bound];
+    estimate->bound_seconds[BOUND_LINK] += exposed;
+    estimate->seconds += most[bound] + exposed;
+}
+
+const Estimate *estimate_time(Context *cx, const Summary *summary, const Machine *machine) {
+    Estimate *estimate = NEW(cx, Estimate);
+    estimate->machine = machine;
+    estimate->flops = summary->dtype == DTYPE_F32 ? machine->f32_flops : machine->tensor_flops;
+    FOR_EACH (step, summary->steps)
+        add_step(estimate, step, summary->ranks);
+    estimate->bound = largest(estimate->bound_seconds, BOUND_COUNT);
+    return estimate;
+}

@@ -1,0 +1,31 @@
+/* A roofline estimate of a plan's time. It is arithmetic on counts, never a measurement. */
+#ifndef SPGEN_REPORT_ESTIMATE_H
+#define SPGEN_REPORT_ESTIMATE_H
+
+#include "plan/summary.h"
+
+/* Rates are per second, and the link's is that of one rank in one direction. */
+typedef struct {
+    const char *gpu, *link;
+    double tensor_flops, f32_flops, memory_bytes, link_bytes;
+    double launch_seconds, exchange_seconds;
+} Machine;
+
+typedef enum { BOUND_ARITHMETIC, BOUND_MEMORY, BOUND_LAUNCHES, BOUND_LINK, BOUND_COUNT } Bound;
+
+typedef struct {
+    const Machine *machine;
+    double flops; /* the rate for the plan's dtype */
+    double seconds;
+    double bound_seconds[BOUND_COUNT]; /* `seconds`, by what bounds each step */
+    Bound bound;                       /* the largest of those */
+} Estimate;
+
+extern const char *const bound_names[BOUND_COUNT];
+
+/* Each is a name, or figures: "TFLOP/s,GB/s" and "GB/s,microseconds". `link` may be NULL. */
+const Machine *machine_named(Context *cx, const char *gpu, const char *link);
+
+const Estimate *estimate_time(Context *cx, const Summary *summary, const Machine *machine);
+
+#endif

@@ -1,0 +1,95 @@
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runner/protocol.h"
+#include "runner/runner.h"
+
+static const char *text_of(char **words, const char *name) {
+    size_t length = strlen(name);
+    for (; *words; words++)
+        if (strncmp(*words, name, length) == 0 && (*words)[length] == '=')
+            return *words + length + 1;
+    return NULL;
+}
+
+static int number_of(char **words, const char *name) {
+    const char *text = text_of(words, name);
+    return text ? (int)strtol(text, NULL, 10) : 0;
+}
+
+static Job read_job(char **words) {
+    Job job = {
+        .model = text_of(words, "model"),
+        .symbol = text_of(words, "symbol"),
+        .inputs = text_of(words, "inputs"),
+        .weights = text_of(words, "weights"),
+        .prefix = text_of(words, "prefix"),
+        .outputs = text_of(words, "outputs"),
+        .stats = text_of(words, "stats"),
+        .timings = text_of(words, "timings"),
+        .ranks = number_of(words, "ranks"),
+        .warmup = number_of(words, "warmup"),
+        .repeat = number_of(words, "repeat"),
+        .patience = number_of(words, "patience"),
+        .whole = number_of(words, "whole"),
+        .graph = number_of(words, "graph"),
+    };
+    bool has_task = job.timings ? job.repeat > 0 : job.outputs && job.stats;
+    if (!job.model || !job.symbol || !job.inputs || !has_task)
+        die("this program is started by spgen run, check and bench");
+    return job;
+}
+
+static const sp_program *load_program(const Job *job) {
+    void *library = dlopen(job->model, RTLD_NOW | RTLD_LOCAL);
+    void *symbol = library ? dlsym(library, job->symbol) : NULL;
+    if (!symbol)
+        die("cannot load the model: %s", dlerror());
+    const sp_program *(*program)(void) = NULL;
+    memcpy(&program, &symbol, sizeof program); /* ISO C has no such cast */
+    return program();
+}
+
+static void probe(void) {
+    struct cudaDeviceProp gpu;
+    must_cuda(cudaGetDeviceProperties(&gpu, 0));
+    printf("%d%d %s", gpu.major, gpu.minor, gpu.name);
+}
+
+static void start(Runner *runner) {
+    const Job *job = &runner->job;
+    runner->comm = ranks_join(job);
+    runner->rank = sp_comm_rank(runner->comm);
+    runner->program = load_program(job);
+    runner->signature = sp_program_signature(runner->program);
+    if (job->weights)
+        must(sp_tensor_file_open(&runner->weights, job->weights, job->prefix));
+    must(sp_model_create(&runner->model, runner->program, runner->comm, runner->weights));
+    must_cuda(cudaStreamCreateWithFlags(&runner->stream, cudaStreamNonBlocking));
+    ports_create(runner);
+}
+
+static void finish(Runner *runner) {
+    ports_destroy(runner);
+    sp_model_destroy(runner->model);
+    must_cuda(cudaStreamDestroy(runner->stream));
+    sp_tensor_file_close(runner->weights);
+    sp_comm_destroy(runner->comm);
+}
+
+int main(int count, char **words) {
+    if (count == 2 && strcmp(words[1], RUNNER_PROBE) == 0) {
+        probe();
+        return 0;
+    }
+    Runner runner = {.job = read_job(words + 1)};
+    start(&runner);
+    if (runner.job.timings)
+        run_bench(&runner);
+    else
+        run_pass(&runner);
+    finish(&runner);
+    return 0;
+}

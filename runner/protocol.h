@@ -1,0 +1,21 @@
+/* How spgen talks to a runner: the program that loads a compiled model and is one of its ranks.
+ *
+ * Each argument is a word NAME=VALUE, which no mpiexec takes for an option of its own:
+ *
+ *   model=FILE    the shared object          symbol=NAME  its NAME_program
+ *   inputs=FILE   whole tensors, in the ports' dtypes
+ *   weights=FILE  prefix=TEXT
+ *   outputs=FILE  stats=FILE                 to write, after one pass
+ *   timings=FILE  warmup=N  repeat=N         to write, after timing many
+ *   ranks=N       whole=0|1  graph=0|1       patience=SECONDS, for a silent peer
+ *
+ * With the one argument RUNNER_PROBE, it prints the GPU as "90 NVIDIA H200", or fails. */
+#ifndef SPGEN_RUNNER_PROTOCOL_H
+#define SPGEN_RUNNER_PROTOCOL_H
+
+#define RUNNER_PROBE "probe"
+
+/* Starts a line that is meant for spgen's status line. */
+#define RUNNER_PROGRESS "spgen-progress "
+
+#endif
