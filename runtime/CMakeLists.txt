@@ -16,6 +16,9 @@ set_source_files_properties(src/host/convert.c PROPERTIES COMPILE_OPTIONS "-O3;-
 include(src/model/sources.cmake OPTIONAL)
 set(sources
   src/comm/agree.c src/comm/comm.c src/comm/nccl_backend.c src/comm/transport.c src/comm/wait.c
+  src/collectives/collectives.c src/collectives/exchange.c src/collectives/layout.c
+  src/collectives/replicated.c src/collectives/request.c src/collectives/sum.c
+  src/collectives/view.c
   src/device/copy.c
   ${SPGEN_MODEL_SOURCES})
 if(SPGEN_HAVE_MPI)

@@ -21,9 +21,8 @@ typedef struct {
     /* Optional: reports the failure of work enqueued earlier. */
     sp_status (*check)(sp_comm *comm);
 
-    /* Gives `group` a backend and its state, given each rank's color. A rank whose color is
-     * negative takes part, and passes NULL. */
-    sp_status (*split)(sp_comm *comm, const int *colors, sp_comm *group);
+    /* Gives `group` its backend. A rank that joins no group takes part, and passes NULL. */
+    sp_status (*split)(sp_comm *comm, int color, sp_comm *group);
 
     /* Each releases the state, except that a close that fails leaves it for abort. */
     sp_status (*close)(sp_comm *comm);

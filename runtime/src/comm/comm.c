@@ -99,10 +99,9 @@ static sp_status prepare_group(sp_comm **group, const sp_comm *parent, const int
 
 static sp_status split(sp_comm **group, sp_comm *parent, int color) {
     SP_TRY(sp_mailbox_gather(parent, &color, sizeof color));
-    int *colors = parent->mailbox.host;
     if (color >= 0)
-        SP_TRY(prepare_group(group, parent, colors));
-    return parent->backend->split(parent, colors, *group);
+        SP_TRY(prepare_group(group, parent, parent->mailbox.host));
+    return parent->backend->split(parent, color, *group);
 }
 
 sp_status sp_comm_split(sp_comm **group, sp_comm *parent, int color) {

@@ -89,16 +89,15 @@ static ncclConfig_t non_blocking(void) {
     return config;
 }
 
-static sp_status split(sp_comm *comm, const int *colors, sp_comm *group) {
+static sp_status split(sp_comm *comm, int color, sp_comm *group) {
     /* NCCL may write the result after a wait has timed out, so it never lies on the stack. */
     static ncclComm_t no_group;
     State *state = NULL;
     if (group)
         SP_TRY(attach(group, &state));
     ncclConfig_t config = non_blocking();
-    int color = group ? colors[comm->rank] : NCCL_SPLIT_NOCOLOR;
-    SP_TRY(complete(comm, ncclCommSplit(nccl_of(comm), color, comm->rank,
-                                        group ? &state->nccl : &no_group, &config)));
+    SP_TRY(complete(comm, ncclCommSplit(nccl_of(comm), group ? color : NCCL_SPLIT_NOCOLOR,
+                                        comm->rank, group ? &state->nccl : &no_group, &config)));
     return group ? complete(group, ncclSuccess) : SP_OK;
 }
 

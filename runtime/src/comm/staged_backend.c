@@ -1,6 +1,6 @@
 /* The staged transport: device to host, MPI, host to device. It serves ranks that share a GPU.
  *
- * Only MPI's non-blocking calls are used, so that every wait has a deadline. */
+ * It uses MPI's non-blocking calls, so that every wait has a deadline. */
 #include "comm/staged_backend.h"
 #include "fail_cuda.h"
 
@@ -13,9 +13,6 @@ typedef struct {
     MPI_Comm mpi;
     char *staging; /* pinned */
     size_t staging_bytes;
-    /* The rank in `mpi` of each of ours. A subgroup duplicates its parent's communicator, since
-     * MPI_Comm_split() has no non-blocking form. */
-    int members[];
 } State;
 
 typedef struct {
@@ -46,15 +43,8 @@ static sp_status await_requests(const sp_comm *comm, Requests requests) {
     return sp_comm_await(comm, poll_requests, &requests, "MPI");
 }
 
-static sp_status duplicate(const sp_comm *comm, MPI_Comm mpi, MPI_Comm *copy) {
-    MPI_Request request;
-    SP_TRY(sp_mpi_status(MPI_Comm_idup(mpi, copy, &request)));
-    SP_TRY(await_requests(comm, (Requests){&request, 1}));
-    return sp_mpi_status(MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN));
-}
-
 static sp_status attach(sp_comm *comm, State **state) {
-    *state = calloc(1, sizeof(State) + (size_t)comm->size * sizeof(int));
+    *state = calloc(1, sizeof **state);
     if (!*state)
         return sp_fail_memory();
     sp_comm_attach(comm, &backend, *state);
@@ -64,9 +54,10 @@ static sp_status attach(sp_comm *comm, State **state) {
 sp_status sp_staged_connect(sp_comm *comm, MPI_Comm mpi) {
     State *state;
     SP_TRY(attach(comm, &state));
-    for (int r = 0; r < comm->size; r++)
-        state->members[r] = r;
-    return duplicate(comm, mpi, &state->mpi);
+    MPI_Request request;
+    SP_TRY(sp_mpi_status(MPI_Comm_idup(mpi, &state->mpi, &request)));
+    SP_TRY(await_requests(comm, (Requests){&request, 1}));
+    return sp_mpi_status(MPI_Comm_set_errhandler(state->mpi, MPI_ERRORS_RETURN));
 }
 
 sp_status sp_staged_gather(sp_comm *comm, void *all, int bytes_per_rank) {
@@ -77,20 +68,14 @@ sp_status sp_staged_gather(sp_comm *comm, void *all, int bytes_per_rank) {
     return await_requests(comm, (Requests){&request, 1});
 }
 
-static sp_status split(sp_comm *comm, const int *colors, sp_comm *group) {
-    /* MPI may write the result after a wait has timed out, so it never lies on the stack. */
-    static MPI_Comm no_group;
+/* MPI_Comm_split() has no non-blocking form, but every rank has just been heard from. */
+static sp_status split(sp_comm *comm, int color, sp_comm *group) {
     const State *parent = comm->state;
-    if (!group) {
-        SP_TRY(duplicate(comm, parent->mpi, &no_group));
-        return sp_mpi_status(MPI_Comm_free(&no_group));
-    }
-    State *state;
-    SP_TRY(attach(group, &state));
-    for (int r = 0, count = 0; r < comm->size; r++)
-        if (colors[r] == colors[comm->rank])
-            state->members[count++] = parent->members[r];
-    return duplicate(comm, parent->mpi, &state->mpi);
+    State none, *state = &none;
+    if (group)
+        SP_TRY(attach(group, &state));
+    return sp_mpi_status(
+        MPI_Comm_split(parent->mpi, group ? color : MPI_UNDEFINED, comm->rank, &state->mpi));
 }
 
 static size_t total_bytes(const sp_message *messages, int count) {
@@ -123,7 +108,7 @@ static sp_status stage(sp_comm *comm, char *host, const sp_message *messages, in
 
 static sp_status post(const State *state, char *host, sp_message message, bool send,
                       Requests *requests) {
-    int peer = state->members[message.peer];
+    int peer = message.peer;
     for (size_t done = 0; done < message.bytes; done += MAX_PIECE_BYTES) {
         size_t rest = message.bytes - done;
         int bytes = (int)(rest < MAX_PIECE_BYTES ? rest : MAX_PIECE_BYTES);

@@ -1,0 +1,45 @@
+/* How a tensor lies on the ranks, and which pieces turn one layout into another.
+ *
+ *     positions        0 1 2 3 4 5 6 7 8 9
+ *     from, rank 0    [0 1 2 3]
+ *     to, rank 1            [3 4 5 6 7]        its part, with one before and one after
+ *     piece                  ^                                                          */
+#ifndef SPGEN_RUNTIME_LAYOUT_H
+#define SPGEN_RUNTIME_LAYOUT_H
+
+#include "collectives/view.h"
+
+typedef struct {
+    const sp_view *view; /* this rank's */
+    bool parted;         /* otherwise each rank has the whole shape */
+    sp_halo halo;        /* if parted; split.dim is not negative */
+} sp_layout;
+
+/* Where a piece lies in the view of each side. */
+typedef struct {
+    int64_t from[SP_MAX_DIMS], to[SP_MAX_DIMS], size[SP_MAX_DIMS];
+} sp_piece;
+
+sp_status sp_layout_whole(sp_layout *layout, const sp_view *view);
+
+/* A part, with the halo's `before` and `after`. */
+sp_status sp_layout_extended(sp_layout *layout, const sp_view *view, sp_halo halo);
+
+/* A part of the axis that `whole` has whole. */
+sp_status sp_layout_part(sp_layout *layout, const sp_view *view, sp_split split,
+                         const sp_view *whole);
+
+/* Checks that the two views are what `rank` holds of one tensor. The calls below rely on it. */
+sp_status sp_layouts_check(const sp_layout *from, const sp_layout *to, int ranks, int rank);
+
+/* A periodic halo meets the axis once on each lap round it: laps go from -n to n. */
+int64_t sp_layouts_laps(const sp_layout *from, const sp_layout *to);
+
+/* What `target` wants of that which `source` has, on one lap; false if nothing. */
+bool sp_layouts_meet(const sp_layout *from, int source, const sp_layout *to, int target, int ranks,
+                     int64_t lap, sp_piece *piece);
+
+/* Fills the positions of the view that lie outside the tensor with the pad value. */
+sp_status sp_layout_pad(const sp_layout *layout, int ranks, int rank, cudaStream_t stream);
+
+#endif

@@ -1,0 +1,189 @@
+/* The collectives on tensors that every rank holds whole. */
+#include "collectives/exchange.h"
+#include "comm/backend.h"
+#include "device/kernels.h"
+#include "fail.h"
+#include "shape.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Tensors of one dtype, and the flat array in which they lie end to end. */
+typedef struct {
+    const sp_named_view *members;
+    int count;
+    sp_view flat;
+} Bundle;
+
+static sp_status copy_bundle(Bundle bundle, bool into_flat, cudaStream_t stream) {
+    sp_copy *copies = malloc((size_t)bundle.count * sizeof *copies);
+    if (!copies)
+        return sp_fail_memory();
+    char *data = bundle.flat.data;
+    for (int i = 0; i < bundle.count; i++) {
+        const sp_view *view = &bundle.members[i].view;
+        sp_view slot = sp_view_packed(view, data);
+        copies[i] = into_flat ? sp_copy_between(view, &slot) : sp_copy_between(&slot, view);
+        data += sp_view_bytes(view);
+    }
+    sp_status status = sp_copy_boxes(copies, bundle.count, stream);
+    free(copies);
+    return status;
+}
+
+/* A reduce-scatter, then an all-gather: each sum is made once, so all ranks get the same bits. */
+static sp_status reduce_bundle(sp_comm *comm, Bundle bundle, sp_split split, const sp_view *part,
+                               float scale, cudaStream_t stream) {
+    sp_exchange scatter = {.partial = true, .scale = scale};
+    int64_t padded = part->shape[0] * sp_comm_size(comm);
+    sp_view whole = sp_dense_view(bundle.flat.data, part->dtype, 1, &padded);
+    SP_TRY(sp_layout_whole(&scatter.from, &bundle.flat));
+    SP_TRY(sp_layout_part(&scatter.to, part, split, &bundle.flat));
+    SP_TRY(copy_bundle(bundle, true, stream));
+    SP_TRY(sp_exchange_run(comm, &scatter, stream));
+    SP_TRY(sp_all_gather(comm, part, &whole, split, stream));
+    return copy_bundle(bundle, false, stream);
+}
+
+static sp_status all_reduce(sp_comm *comm, const sp_named_view *members, int count, float scale,
+                            cudaStream_t stream) {
+    int64_t length = 0;
+    for (int i = 0; i < count; i++)
+        length += sp_view_elements(&members[i].view);
+    if (length == 0 || (sp_comm_size(comm) == 1 && scale == 1))
+        return sp_comm_check_usable(comm);
+    /* Padding makes the parts equal, and aligned for the widest accesses. */
+    sp_split split = {.mode = SP_SPLIT_PADDED, .pad_scale = SP_SUM_LANES};
+    sp_span span;
+    SP_TRY(sp_split_span(split, length, sp_comm_size(comm), 0, &span));
+    int64_t share = span.size + span.padding;
+    sp_view part = sp_dense_view(NULL, members[0].view.dtype, 1, &share);
+    char *scratch;
+    SP_TRY(sp_scratch_acquire(&scratch, sp_view_bytes(&part) * ((size_t)sp_comm_size(comm) + 1),
+                              stream));
+    part.data = scratch;
+    Bundle bundle = {members, count,
+                     sp_dense_view(scratch + sp_view_bytes(&part), part.dtype, 1, &length)};
+    return sp_scratch_release(scratch, reduce_bundle(comm, bundle, split, &part, scale, stream),
+                              stream);
+}
+
+sp_status sp_all_reduce(sp_comm *comm, const sp_view *tensor, cudaStream_t stream) {
+    SP_TRY(sp_view_check(tensor));
+    SP_TRY(sp_view_check_summable(tensor));
+    return all_reduce(comm, &(sp_named_view){.view = *tensor}, 1, 1, stream);
+}
+
+sp_status sp_all_reduce_backward(sp_comm *comm, const sp_view *out, const sp_view *in,
+                                 cudaStream_t stream) {
+    sp_layout from, to;
+    SP_TRY(sp_layout_whole(&from, out));
+    SP_TRY(sp_layout_whole(&to, in));
+    SP_TRY(sp_layouts_check(&from, &to, sp_comm_size(comm), sp_comm_rank(comm)));
+    return out->data == in->data ? SP_OK : sp_view_copy(out, in, stream);
+}
+
+static sp_status broadcast_through(sp_comm *comm, const sp_view *tensor, sp_view packed, int root,
+                                   cudaStream_t stream) {
+    bool is_root = sp_comm_rank(comm) == root;
+    if (is_root)
+        SP_TRY(sp_view_copy(tensor, &packed, stream));
+    SP_TRY(sp_comm_broadcast_bytes(comm, packed.data, sp_view_bytes(tensor), root, stream));
+    return is_root ? SP_OK : sp_view_copy(&packed, tensor, stream);
+}
+
+sp_status sp_broadcast(sp_comm *comm, const sp_view *tensor, int root, cudaStream_t stream) {
+    SP_TRY(sp_view_check(tensor));
+    if (sp_view_is_dense(tensor) || sp_comm_size(comm) == 1)
+        return sp_comm_broadcast_bytes(comm, tensor->data, sp_view_bytes(tensor), root, stream);
+    char *scratch;
+    SP_TRY(sp_scratch_acquire(&scratch, sp_view_bytes(tensor), stream));
+    sp_status status =
+        broadcast_through(comm, tensor, sp_view_packed(tensor, scratch), root, stream);
+    return sp_scratch_release(scratch, status, stream);
+}
+
+sp_status sp_broadcast_backward(sp_comm *comm, const sp_view *out, const sp_view *in, int root,
+                                cudaStream_t stream) {
+    if (root < 0 || root >= sp_comm_size(comm))
+        return sp_fail(SP_ERROR_ARGUMENT, "there is no rank %d among %d", root, sp_comm_size(comm));
+    SP_TRY(sp_all_reduce_backward(comm, out, in, stream));
+    SP_TRY(sp_all_reduce(comm, in, stream));
+    return sp_comm_rank(comm) == root ? SP_OK : sp_view_fill(in, 0, stream);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const sp_named_view *)a)->name, ((const sp_named_view *)b)->name);
+}
+
+static int by_dtype_then_name(const void *a, const void *b) {
+    int order =
+        (int)((const sp_named_view *)a)->view.dtype - (int)((const sp_named_view *)b)->view.dtype;
+    return order ? order : by_name(a, b);
+}
+
+/* The caller frees *sorted, even after a failure. */
+static sp_status sort_by_name(sp_named_view **sorted, const sp_named_view *views, int count) {
+    *sorted = calloc((size_t)sp_max(count, 1), sizeof **sorted);
+    if (!*sorted)
+        return sp_fail_memory();
+    for (int i = 0; i < count; i++) {
+        if (!views[i].name)
+            return sp_fail(SP_ERROR_ARGUMENT, "tensor %d has no name", i);
+        if (sp_view_check(&views[i].view) != SP_OK)
+            return sp_fail(SP_ERROR_ARGUMENT, "'%s': %s", views[i].name, sp_last_error());
+        (*sorted)[i] = views[i];
+    }
+    qsort(*sorted, (size_t)sp_max(count, 0), sizeof **sorted, by_name);
+    for (int i = 1; i < count; i++)
+        if (by_name(&(*sorted)[i - 1], &(*sorted)[i]) == 0)
+            return sp_fail(SP_ERROR_ARGUMENT, "there are two tensors '%s'", (*sorted)[i].name);
+    return SP_OK;
+}
+
+static sp_status agree_on(sp_comm *comm, sp_status mine, const sp_named_view *views, int count) {
+    static const char *const what[] = {"parameter names", "parameter types or shapes"};
+    uint64_t names = 0, forms = 0;
+    for (int i = 0; i < count && mine == SP_OK; i++) {
+        const sp_view *view = &views[i].view;
+        names = sp_fingerprint(names, views[i].name, strlen(views[i].name));
+        forms = sp_fingerprint(forms, &view->dtype, sizeof view->dtype);
+        forms = sp_fingerprint(forms, view->shape, (size_t)view->dims * sizeof *view->shape);
+    }
+    return sp_comm_agree(comm, mine, (const uint64_t[]){names, forms}, what, 2);
+}
+
+sp_status sp_broadcast_parameters(sp_comm *comm, const sp_named_view *parameters, int count,
+                                  cudaStream_t stream) {
+    sp_named_view *sorted;
+    sp_status status = sort_by_name(&sorted, parameters, count);
+    status = agree_on(comm, status, sorted, count);
+    for (int i = 0; i < count && status == SP_OK; i++)
+        status = sp_broadcast(comm, &sorted[i].view, 0, stream);
+    free(sorted);
+    return status;
+}
+
+static sp_status reduce_by_dtype(sp_comm *comm, sp_named_view *views, int count, float scale,
+                                 cudaStream_t stream) {
+    for (int i = 0; i < count; i++)
+        if (sp_view_check_summable(&views[i].view) != SP_OK)
+            return sp_fail(SP_ERROR_ARGUMENT, "'%s': %s", views[i].name, sp_last_error());
+    qsort(views, (size_t)sp_max(count, 0), sizeof *views, by_dtype_then_name);
+    for (int first = 0, end = 0; first < count; first = end) {
+        while (end < count && views[end].view.dtype == views[first].view.dtype)
+            end++;
+        SP_TRY(all_reduce(comm, views + first, end - first, scale, stream));
+    }
+    return SP_OK;
+}
+
+sp_status sp_all_reduce_gradients(sp_comm *comm, const sp_named_view *gradients, int count,
+                                  float scale, cudaStream_t stream) {
+    sp_named_view *sorted;
+    sp_status status = sort_by_name(&sorted, gradients, count);
+    if (status == SP_OK)
+        status = reduce_by_dtype(comm, sorted, count, scale, stream);
+    free(sorted);
+    return status;
+}
