@@ -45,6 +45,7 @@ struct Tensor {
     Phase phase;          /* of an input or output: the call that takes it */
     bool sharded;         /* an input or output of which each rank holds a part */
     bool any_shape;       /* a weight that matches any stored shape with as many elements */
+    bool untrained;       /* a weight that gets no gradient: running statistics */
     const double *values; /* of a constant */
     Tensor *gradient_of;  /* of an input or output of PHASE_BACKWARD */
 };
@@ -82,7 +83,17 @@ typedef enum { ATTEND_FORWARD, ATTEND_QUERY_GRADIENT, ATTEND_KEY_GRADIENT } Atte
 /* Forward: operands are q, k and v. The free variables are the batch axes, the query's sequence
  * axes, the head 'h', and C within a head of v. The summed ones are the key's sequence axes,
  * slowest first, and last the place within a head of q. stores[0] takes core 0, the result; an
- * optional stores[1], which lacks C, takes core 1, the scores' log-sum-exp. */
+ * optional stores[1], which lacks C, takes core 1, the scaled scores' natural log-sum-exp.
+ *
+ * Gradients: operands are q, k, v, the result's gradient dO, the log-sum-exp, and delta, the sum of
+ * dO * result over a head. All heads have one width, which is the size of both C and the last
+ * summed variable: C indexes the heads of q and k, and the last summed variable those of v and dO.
+ * With P = exp(scale * q.k - log-sum-exp) and dS = scale * P * (dO.v - delta):
+ * - ATTEND_QUERY_GRADIENT has the forward's variables. Core 0 is dq, the sum of dS * k.
+ * - ATTEND_KEY_GRADIENT: the free variables are the batch axes, the key's sequence axes (which
+ *   `sequence` lists), the kv head 'h', and C. The summed ones are the query's head within the
+ *   group (also if there is only one), the query's sequence axes, and the place within a head.
+ *   stores[0] takes core 0, dk, the sum of dS * q; stores[1] takes core 1, dv, that of P * dO. */
 typedef struct {
     AttendPass pass;
     int sequence_count;
@@ -92,7 +103,8 @@ typedef struct {
     Strategy strategy;
 } Attention;
 
-/* What the spec asks of a node's placement. */
+/* What the spec asks of a node's placement. A linear layer's NODE_CORRELATE has the layer's hint,
+ * and the contraction for its input's gradient has the opposite one. */
 typedef struct {
     enum { HINT_NONE, HINT_COLUMN, HINT_ROW, HINT_SHARD, HINT_GATHER } kind;
     int var;             /* HINT_SHARD: the free variable to split */
@@ -129,7 +141,8 @@ struct Node {
     const Expr *terms[2];
     Fold fold;
     Attention attention;
-    double wasted; /* the share of a contraction's products that meet zeros put in by its op */
+    double wasted;  /* the share of a contraction's products that meet zeros put in by its op */
+    bool convolves; /* a window or reduction whose terms are a depthwise convolution's products */
 
     int store_count;
     Store stores[MAX_STORES];

@@ -1,0 +1,92 @@
+/* Functions of one element. Their gradients are derived from these expressions. */
+#include <math.h>
+
+#include "ops/common/arguments.h"
+#include "ops/common/pointwise.h"
+
+static const Expr *input(const Layer *layer) {
+    Place place = place_in(layer->cx, &layer->x->shape);
+    return place_load(&place, layer->x);
+}
+
+static Tensor *result(const Layer *layer, const Expr *value) {
+    return pointwise(layer->tape, &layer->x->shape, layer->graph->dtype, value);
+}
+
+static Tensor *lower_primitive(Layer *layer) {
+    return result(layer, expr_unary(layer->cx, (ExprKind)layer->op->variant, input(layer)));
+}
+
+static Tensor *lower_silu(Layer *layer) {
+    const Expr *x = input(layer);
+    return result(layer, times(layer->cx, x, expr_unary(layer->cx, EXPR_SIGMOID, x)));
+}
+
+/* The zero comes first, to win the tie: the gradient at 0 is 0. */
+static Tensor *lower_relu(Layer *layer) {
+    return result(layer, expr_binary(layer->cx, EXPR_MAX, expr_const(layer->cx, 0), input(layer)));
+}
+
+static Tensor *lower_leaky_relu(Layer *layer) {
+    Context *cx = layer->cx;
+    const Expr *x = input(layer);
+    const Expr *positive = expr_binary(cx, EXPR_LESS, expr_const(cx, 0), x);
+    double slope = key_number(layer->keys, "negative_slope", 0.01);
+    return result(layer, expr_select(cx, positive, x, scaled(cx, x, slope)));
+}
+
+static const Choice approximations[] = {{"none", false}, {"tanh", true}, {0}};
+
+/* The approximation's (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u. */
+static Tensor *lower_gelu(Layer *layer) {
+    Context *cx = layer->cx;
+    const Expr *x = input(layer);
+    if (key_choice(layer->keys, "approximate", approximations, false)) {
+        const double slope = M_SQRT2 * M_2_SQRTPI;
+        const Expr *bent = shifted(cx, scaled(cx, times(cx, x, x), 0.044715 * slope), slope);
+        return result(layer, times(cx, x, expr_unary(cx, EXPR_SIGMOID, times(cx, x, bent))));
+    }
+    const Expr *erf = expr_unary(cx, EXPR_ERF, scaled(cx, x, M_SQRT1_2));
+    return result(layer, times(cx, scaled(cx, x, 0.5), shifted(cx, erf, 1)));
+}
+
+static Tensor *lower_clamp(Layer *layer) {
+    Context *cx = layer->cx;
+    double least = key_number(layer->keys, "min", -INFINITY);
+    double most = key_number(layer->keys, "max", INFINITY);
+    if (!key_tree(layer->keys, "min") && !key_tree(layer->keys, "max"))
+        key_fail(layer->keys, "op", "clamp needs 'min', 'max' or both");
+    const Expr *value = input(layer);
+    if (least > -INFINITY)
+        value = expr_binary(cx, EXPR_MAX, value, expr_const(cx, least));
+    if (most < INFINITY)
+        value = expr_binary(cx, EXPR_MIN, value, expr_const(cx, most));
+    return result(layer, value);
+}
+
+static const Key leaky_keys[] = {
+    {"negative_slope", KEY_NUMBER, .help = "the slope below zero; by default 0.01"},
+    {0},
+};
+
+static const Key gelu_keys[] = {
+    {"approximate", KEY_CHOICE, .choices = approximations, .help = "none (erf), or tanh"},
+    {0},
+};
+
+static const Key clamp_keys[] = {
+    {"min", KEY_NUMBER, .help = "the least value"},
+    {"max", KEY_NUMBER, .help = "the greatest value"},
+    {0},
+};
+
+const Op activation_ops[] = {
+    {"silu", lower_silu, .help = "x * sigmoid(x)", .aliases = "swish"},
+    {"relu", lower_relu, .help = "max(x, 0)"},
+    {"tanh", lower_primitive, .help = "the hyperbolic tangent", .variant = EXPR_TANH},
+    {"sigmoid", lower_primitive, .help = "1 / (1 + exp(-x))", .variant = EXPR_SIGMOID},
+    {"gelu", lower_gelu, gelu_keys, .help = "x times the normal distribution function of x"},
+    {"leaky_relu", lower_leaky_relu, leaky_keys, .help = "x, with a small slope below zero"},
+    {"clamp", lower_clamp, clamp_keys, .help = "holds x between two bounds"},
+    {0},
+};

@@ -1,0 +1,56 @@
+/* What many ops ask of their layer: axes, sizes per axis, and weights. */
+#ifndef SPGEN_OPS_COMMON_ARGUMENTS_H
+#define SPGEN_OPS_COMMON_ARGUMENTS_H
+
+#include <inttypes.h>
+
+#include "ops/common/formula.h"
+#include "spec/limits.h"
+#include "spec/op.h"
+
+#define OVER_KEY(default_help)                                                                     \
+    { "over", KEY_AXES, .help = "the axes to work along; by default " default_help }
+#define OVER_ALL_KEY OVER_KEY("all but N and C")
+#define OVER_LAST_KEY OVER_KEY("the last ones besides N and C")
+#define DIM_KEY                                                                                    \
+    { "dim", KEY_AXIS, .required = true, .help = "the axis, as a letter or a position" }
+#define WEIGHT_NAME_KEY                                                                            \
+    { "weight_name", KEY_TEXT, .help = "the last word of the weight's key" }
+#define BIAS_NAME_KEY                                                                              \
+    { "bias_name", KEY_TEXT, .help = "the last word of the bias's key" }
+
+/* The size of a tensor's axis; if it has none, the key is at fault. */
+int64_t layer_axis_size(const Layer *layer, const Tensor *tensor, char letter, const char *key);
+int64_t layer_channels(const Layer *layer);
+
+/* `over`: exactly `count` axes, or with 0, any number. */
+const char *layer_over(const Layer *layer, int count);
+char layer_dim(const Layer *layer);
+
+/* A size from 1 to MAX_WINDOW for each axis. `sizes` holds the defaults, or NO_DEFAULT. */
+void layer_sizes(const Layer *layer, const char *key, const char *over, int64_t *sizes);
+
+/* For a key such as {H: 2, W: 2}: its letters, in the order of the input's axes; and a value. */
+const char *layer_keyed_axes(const Layer *layer, const char *key);
+Value layer_keyed_value(const Layer *layer, const char *key, char letter);
+
+/* The quotient, where the key's value `divisor` must divide the size of `what`. */
+int64_t layer_divide(const Layer *layer, const char *key, int64_t divisor, const char *what,
+                     int64_t size);
+
+double layer_eps(const Layer *layer, double fallback);
+
+/* Widens `shape` to meet a tensor by letter. The tensor must have no other axes. */
+void layer_broadcast(const Layer *layer, Shape *shape, const Shape *other);
+
+/* The weight PATH.leaf; `weight_name` and `bias_name` replace those leaves. */
+Tensor *layer_weight(const Layer *layer, const char *leaf, const Shape *shape);
+Tensor *layer_vector(const Layer *layer, const char *leaf, int64_t channels);
+
+/* NULL unless the key `bias` is true. */
+Tensor *layer_bias(const Layer *layer, int64_t channels, bool by_default);
+
+/* The weight whose key is the path itself. */
+Tensor *layer_parameter(const Layer *layer, const Shape *shape);
+
+#endif

@@ -1,0 +1,63 @@
+/* Short ways to write a node's expressions and accesses. */
+#ifndef SPGEN_OPS_COMMON_FORMULA_H
+#define SPGEN_OPS_COMMON_FORMULA_H
+
+#include "graph/graph.h"
+
+static inline const Expr *plus(Context *cx, const Expr *x, const Expr *y) {
+    return expr_binary(cx, EXPR_ADD, x, y);
+}
+
+static inline const Expr *minus(Context *cx, const Expr *x, const Expr *y) {
+    return expr_binary(cx, EXPR_SUB, x, y);
+}
+
+static inline const Expr *times(Context *cx, const Expr *x, const Expr *y) {
+    return expr_binary(cx, EXPR_MUL, x, y);
+}
+
+static inline const Expr *scaled(Context *cx, const Expr *x, double factor) {
+    return factor == 1 ? x : times(cx, x, expr_const(cx, factor));
+}
+
+static inline const Expr *shifted(Context *cx, const Expr *x, double offset) {
+    return plus(cx, x, expr_const(cx, offset));
+}
+
+/* The size of the axis with that letter; 1 if there is none. */
+int64_t size_of(const Shape *shape, char letter);
+
+Shape shape_resized(const Shape *shape, char letter, int64_t size);
+Shape shape_without(const Shape *shape, const char *letters);
+bool shapes_equal(const Shape *a, const Shape *b);
+
+/* The digit of radix `size` whose unit is `unit`, in a number below `total`. */
+const Index *index_digit(Context *cx, const Index *number, int64_t unit, int64_t size,
+                         int64_t total);
+
+enum { LETTER_COUNT = 'z' - 'A' + 1 };
+
+/* An index for each letter: where to read tensors, whatever the order of their axes. */
+typedef struct {
+    Context *cx;
+    const Index *index[LETTER_COUNT];
+    bool broadcasts[LETTER_COUNT]; /* an axis of size 1 is read at 0 */
+} Place;
+
+/* Variables 0, 1, ... for the axes of a node's shape. */
+Place place_in(Context *cx, const Shape *shape);
+
+/* 0 for a letter that the place lacks. */
+const Index *place_get(const Place *place, char letter);
+void place_set(Place *place, char letter, const Index *index);
+
+const Access *place_access(const Place *place, Tensor *tensor);
+const Expr *place_load(const Place *place, Tensor *tensor);
+
+/* The sum of `term` over a node's summed variables. If it has none, it becomes a map. */
+const Expr *node_fold(Context *cx, Node *node, const Expr *term);
+
+/* A new tensor that holds `value` at each point of `shape`. It records no gradient. */
+Tensor *store_map(Graph *graph, const Shape *shape, DType dtype, const Expr *value);
+
+#endif

@@ -1,0 +1,121 @@
+#include "ops/common/pointwise.h"
+
+#include <math.h>
+
+typedef struct {
+    Shape shape;
+    const Expr *value;
+} Pointwise;
+
+static bool has_row_sum(Context *cx, const Expr *expr) {
+    ExprList parts = {0};
+    expr_collect(cx, expr, &parts);
+    FOR_EACH (part, parts)
+        if ((*part)->kind == EXPR_ROW_SUM)
+            return true;
+    return false;
+}
+
+Tensor *sum_to(Graph *graph, const Shape *space, const Expr *term, const Shape *target,
+               DType dtype) {
+    Context *cx = graph->cx;
+    bool whole = shapes_equal(space, target);
+    if (whole && term->kind == EXPR_LOAD && shapes_equal(&term->access->tensor->shape, target))
+        return term->access->tensor;
+    if (!whole && has_row_sum(cx, term)) { /* only a map over whole rows can take one */
+        Place place = place_in(cx, space);
+        term = place_load(&place, store_map(graph, space, DTYPE_F32, term));
+    }
+    Node *node = graph_add_node(graph, NODE_REDUCE, target);
+    Place kept = place_in(cx, target);
+    const Index *vars[MAX_VARS] = {0};
+    for (int axis = 0; axis < space->rank; axis++) {
+        char letter = space->axes[axis];
+        vars[axis] = size_of(target, letter) == space->size[axis]
+                         ? place_get(&kept, letter)
+                         : node_add_var(graph, node, letter, space->size[axis]);
+    }
+    return node_store(graph, node, dtype, node_fold(cx, node, expr_substitute(cx, term, vars)));
+}
+
+void add_gradient(Tape *tape, const Tensor *tensor, const Shape *space, const Expr *term) {
+    if (tape_wants(tape, tensor))
+        tape_add(tape, tensor,
+                 sum_to(tape->graph, space, term, &tensor->shape, tape_dtype(tape, tensor)));
+}
+
+/* The gradient of f's argument, from the gradient `g` of f. */
+static const Expr *through_function(Context *cx, const Expr *f, const Expr *g) {
+    const Expr *x = f->args[0];
+    const Expr *one = expr_const(cx, 1);
+    switch (f->kind) {
+    case EXPR_ROW_SUM:
+    case EXPR_NEG: return expr_unary(cx, f->kind, g);
+    case EXPR_EXP: return times(cx, g, f);
+    case EXPR_TANH: return times(cx, g, minus(cx, one, times(cx, f, f)));
+    case EXPR_SIGMOID: return times(cx, g, times(cx, f, minus(cx, one, f)));
+    case EXPR_RSQRT: return times(cx, times(cx, times(cx, g, scaled(cx, f, -0.5)), f), f);
+    case EXPR_ERF: {
+        const Expr *bell = expr_unary(cx, EXPR_EXP, expr_unary(cx, EXPR_NEG, times(cx, x, x)));
+        return times(cx, g, scaled(cx, bell, M_2_SQRTPI));
+    }
+    default: fail(cx, "internal error: expression %d has no derivative", f->kind);
+    }
+}
+
+static const Expr *if_chosen(Context *cx, const Expr *condition, bool chosen_when, const Expr *g) {
+    const Expr *zero = expr_const(cx, 0);
+    return expr_select(cx, condition, chosen_when ? g : zero, chosen_when ? zero : g);
+}
+
+/* Likewise for argument number `arg`; NULL if it is zero. In MIN and MAX, x wins a tie. */
+static const Expr *through(Context *cx, const Expr *f, int arg, const Expr *g) {
+    const Expr *x = f->args[0];
+    const Expr *y = f->args[1];
+    switch (f->kind) {
+    case EXPR_ADD: return g;
+    case EXPR_SUB: return arg ? expr_unary(cx, EXPR_NEG, g) : g;
+    case EXPR_MUL: return times(cx, g, arg ? x : y);
+    case EXPR_DIV:
+        return expr_binary(cx, EXPR_DIV, arg ? expr_unary(cx, EXPR_NEG, times(cx, g, f)) : g, y);
+    case EXPR_MIN: return if_chosen(cx, expr_binary(cx, EXPR_LESS, y, x), arg, g);
+    case EXPR_MAX: return if_chosen(cx, expr_binary(cx, EXPR_LESS, x, y), arg, g);
+    case EXPR_SELECT: return arg ? if_chosen(cx, x, arg == 1, g) : NULL;
+    case EXPR_LESS:
+    case EXPR_EQUAL: return NULL;
+    default: return through_function(cx, f, g);
+    }
+}
+
+static void pass_to_arguments(Context *cx, const ExprList *parts, const Expr **gradients, int at) {
+    const Expr *f = parts->items[at];
+    for (int arg = 0; arg < COUNT_OF(f->args) && f->args[arg]; arg++) {
+        const Expr *term =
+            f->args[arg]->kind == EXPR_CONST ? NULL : through(cx, f, arg, gradients[at]);
+        for (int i = 0; term && i < at; i++)
+            if (parts->items[i] == f->args[arg])
+                gradients[i] = gradients[i] ? plus(cx, gradients[i], term) : term;
+    }
+}
+
+static void pointwise_adjoint(Tape *tape, const void *data, Tensor *gradient) {
+    const Pointwise *step = data;
+    Context *cx = tape->graph->cx;
+    Place place = place_in(cx, &step->shape);
+    ExprList parts = {0};
+    expr_collect(cx, step->value, &parts);
+    const Expr **gradients = NEW_ARRAY(cx, const Expr *, parts.count);
+    gradients[parts.count - 1] = place_load(&place, gradient);
+    for (int at = parts.count - 1; at >= 0; at--) {
+        if (gradients[at] && parts.items[at]->kind == EXPR_LOAD)
+            add_gradient(tape, parts.items[at]->access->tensor, &step->shape, gradients[at]);
+        else if (gradients[at])
+            pass_to_arguments(cx, &parts, gradients, at);
+    }
+}
+
+Tensor *pointwise(Tape *tape, const Shape *shape, DType dtype, const Expr *value) {
+    Pointwise step = {*shape, value};
+    Tensor *result = store_map(tape->graph, shape, dtype, value);
+    return tape_record(tape, result, pointwise_adjoint, &step, sizeof step);
+}

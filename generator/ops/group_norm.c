@@ -1,0 +1,149 @@
+/* Group norm. Each channel is first summed over positions, which may cross ranks; a small window
+ * then combines the channels of a group, and leaves the result with each of them. */
+#include <string.h>
+
+#include "ops/common/arguments.h"
+#include "ops/common/pointwise.h"
+
+typedef struct {
+    Tensor *x, *weight, *bias; /* the last two may be NULL */
+    Tensor *mean, *rstd;
+    const char *over;
+    Shape channels; /* x without `over` */
+    int64_t width;  /* the channels of a group */
+    double share;   /* of one element in its group */
+} Norm;
+
+static Node *sum_over_positions(Graph *graph, const Norm *norm, Place *place) {
+    Node *node = graph_add_node(graph, NODE_REDUCE, &norm->channels);
+    *place = place_in(graph->cx, &norm->channels);
+    for (const char *at = norm->over; *at; at++)
+        place_set(place, *at, node_add_var(graph, node, *at, size_of(&norm->x->shape, *at)));
+    return node;
+}
+
+/* Gives the means of two per-channel sums over the group, each times `weight` if there is one. */
+static Node *mean_over_group(Graph *graph, const Norm *norm, Tensor *const sums[2], Tensor *weight,
+                             const Expr *means[2]) {
+    Context *cx = graph->cx;
+    Node *node = graph_add_node(graph, NODE_WINDOW, &norm->channels);
+    Place place = place_in(cx, &norm->channels);
+    const Index *group = index_div(cx, place_get(&place, 'C'), norm->width);
+    const Index *member = node_add_var(graph, node, 'i', norm->width);
+    place_set(&place, 'C', index_combine(cx, norm->width, group, 1, member));
+    for (int i = 0; i < 2; i++) {
+        const Expr *sum = place_load(&place, sums[i]);
+        sum = weight ? times(cx, sum, place_load(&place, weight)) : sum;
+        means[i] = scaled(cx, node_fold(cx, node, sum), norm->share);
+    }
+    return node;
+}
+
+static void find_statistics(Graph *graph, Norm *norm, double eps) {
+    Context *cx = graph->cx;
+    Place place;
+    Node *node = sum_over_positions(graph, norm, &place);
+    node->fold = FOLD_MOMENTS;
+    node->terms[node->term_count++] = place_load(&place, norm->x);
+    Tensor *sums[2];
+    for (int i = 0; i < 2; i++)
+        sums[i] = node_store(graph, node, DTYPE_F64, expr_core(cx, i));
+
+    const Expr *moments[2];
+    node = mean_over_group(graph, norm, sums, NULL, moments);
+    const Expr *variance = minus(cx, moments[1], times(cx, moments[0], moments[0]));
+    variance = expr_binary(cx, EXPR_MAX, variance, expr_const(cx, 0));
+    norm->mean = node_store(graph, node, DTYPE_F32, moments[0]);
+    norm->rstd =
+        node_store(graph, node, DTYPE_F32, expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, eps)));
+}
+
+static const Expr *normalised(const Norm *norm, const Place *place) {
+    const Expr *centred =
+        minus(place->cx, place_load(place, norm->x), place_load(place, norm->mean));
+    return times(place->cx, centred, place_load(place, norm->rstd));
+}
+
+/* With n the normalised x, and g the gradient times the weight: rstd * (g - mean(g) - n *
+ * mean(g * n)). */
+static Tensor *input_gradient(Tape *tape, const Norm *norm, Tensor *gradient,
+                              Tensor *const sums[2]) {
+    Graph *graph = tape->graph;
+    Context *cx = graph->cx;
+    const Expr *means[2];
+    Node *node = mean_over_group(graph, norm, sums, norm->weight, means);
+    Tensor *level = node_store(graph, node, DTYPE_F32, means[0]);
+    Tensor *slope = node_store(graph, node, DTYPE_F32, means[1]);
+
+    Place place = place_in(cx, &norm->x->shape);
+    const Expr *own = place_load(&place, gradient);
+    own = norm->weight ? times(cx, own, place_load(&place, norm->weight)) : own;
+    const Expr *common = plus(cx, place_load(&place, level),
+                              times(cx, normalised(norm, &place), place_load(&place, slope)));
+    return store_map(graph, &norm->x->shape, tape_dtype(tape, norm->x),
+                     times(cx, minus(cx, own, common), place_load(&place, norm->rstd)));
+}
+
+static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
+    const Norm *norm = step;
+    Graph *graph = tape->graph;
+    Context *cx = graph->cx;
+    Place place;
+    Node *node = sum_over_positions(graph, norm, &place);
+    const Expr *plain = place_load(&place, gradient);
+    const Expr *terms[] = {plain, times(cx, plain, normalised(norm, &place))};
+    Tensor *sums[2];
+    for (int i = 0; i < 2; i++)
+        sums[i] = node_store(graph, node, DTYPE_F32, node_fold(cx, node, terms[i]));
+
+    place = place_in(cx, &norm->channels);
+    add_gradient(tape, norm->bias, &norm->channels, place_load(&place, sums[0]));
+    add_gradient(tape, norm->weight, &norm->channels, place_load(&place, sums[1]));
+    if (tape_wants(tape, norm->x))
+        tape_add(tape, norm->x, input_gradient(tape, norm, gradient, sums));
+}
+
+static Norm read_norm(const Layer *layer) {
+    int64_t channels = layer_channels(layer);
+    int64_t groups = key_count(layer->keys, "num_groups", NO_DEFAULT);
+    Norm norm = {.x = layer->x, .over = layer_over(layer, 0)};
+    if (strchr(norm.over, 'C'))
+        key_fail(layer->keys, "over", "'over' lists the axes besides C, which is cut into groups");
+    norm.channels = shape_without(&layer->x->shape, norm.over);
+    norm.width = layer_divide(layer, "num_groups", groups, "the channels", channels);
+    norm.share = (double)shape_elements(&norm.channels) /
+                 ((double)shape_elements(&layer->x->shape) * (double)norm.width);
+    if (key_flag(layer->keys, "affine", true)) {
+        norm.weight = layer_vector(layer, "weight", channels);
+        norm.bias = layer_vector(layer, "bias", channels);
+    }
+    return norm;
+}
+
+static Tensor *lower(Layer *layer) {
+    Context *cx = layer->cx;
+    Norm norm = read_norm(layer);
+    find_statistics(layer->graph, &norm, layer_eps(layer, 1e-5));
+    Place place = place_in(cx, &layer->x->shape);
+    const Expr *value = normalised(&norm, &place);
+    if (norm.weight)
+        value = plus(cx, times(cx, value, place_load(&place, norm.weight)),
+                     place_load(&place, norm.bias));
+    Tensor *result = store_map(layer->graph, &layer->x->shape, layer->graph->dtype, value);
+    return tape_record(layer->tape, result, adjoint, &norm, sizeof norm);
+}
+
+static const Key keys[] = {
+    {"num_groups", KEY_WHOLE, .required = true, .help = "the number of groups of channels"},
+    {"eps", KEY_NUMBER, .help = "added under the root; by default 1e-5"},
+    {"affine", KEY_FLAG, .help = "whether there are a weight and a bias; by default true"},
+    OVER_ALL_KEY,
+    WEIGHT_NAME_KEY,
+    BIAS_NAME_KEY,
+    {0},
+};
+
+const Op group_norm_ops[] = {
+    {"group_norm", lower, keys, .help = "normalises groups of channels over all their positions"},
+    {0},
+};

@@ -1,0 +1,87 @@
+/* The norms that need no sum across positions: layer, RMS and batch norm. */
+#include "ops/common/arguments.h"
+#include "ops/common/pointwise.h"
+#include "ops/common/view.h"
+
+enum { RMS, CENTRED };
+
+static const Expr *row_mean(Context *cx, const Expr *x, int64_t width) {
+    return scaled(cx, expr_unary(cx, EXPR_ROW_SUM, x), 1 / (double)width);
+}
+
+static Tensor *normalise_rows(const Layer *layer, Tensor *x) {
+    Context *cx = layer->cx;
+    bool centred = layer->op->variant == CENTRED;
+    int64_t width = size_of(&x->shape, 'C');
+    Place place = place_in(cx, &x->shape);
+    const Expr *value = place_load(&place, x);
+    if (centred)
+        value = minus(cx, value, row_mean(cx, value, width));
+    const Expr *variance = row_mean(cx, times(cx, value, value), width);
+    double eps = layer_eps(layer, centred ? 1e-5 : 1e-6);
+    value = times(cx, value, expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, eps)));
+    if (key_flag(layer->keys, "affine", true)) {
+        value = times(cx, value, place_load(&place, layer_vector(layer, "weight", width)));
+        Tensor *bias = layer_bias(layer, width, centred);
+        value = bias ? plus(cx, value, place_load(&place, bias)) : value;
+    }
+    return pointwise(layer->tape, &x->shape, layer->graph->dtype, value);
+}
+
+static Tensor *lower_row_norm(Layer *layer) {
+    int64_t heads = key_count(layer->keys, "heads", 1);
+    layer_divide(layer, "heads", heads, "the channels", layer_channels(layer));
+    if (heads == 1)
+        return normalise_rows(layer, layer->x);
+    Tensor *by_head = normalise_rows(layer, view_in_parts(layer->tape, layer->x, 'h', heads));
+    return view_joined(layer->tape, by_head, 'h', &layer->x->shape);
+}
+
+static Tensor *statistic(const Layer *layer, const char *leaf) {
+    Tensor *tensor = layer_vector(layer, leaf, layer_channels(layer));
+    tensor->untrained = true;
+    return tensor;
+}
+
+/* The gain depends on weights alone, so it is a tensor of its own, computed once. */
+static Tensor *lower_batch_norm(Layer *layer) {
+    Context *cx = layer->cx;
+    Tensor *mean = statistic(layer, "running_mean");
+    Place channel = place_in(cx, &mean->shape);
+    const Expr *variance = place_load(&channel, statistic(layer, "running_var"));
+    const Expr *weight = place_load(&channel, layer_vector(layer, "weight", mean->shape.size[0]));
+    const Expr *spread = expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, layer_eps(layer, 1e-5)));
+    Tensor *gain = pointwise(layer->tape, &mean->shape, DTYPE_F32, times(cx, weight, spread));
+
+    Place place = place_in(cx, &layer->x->shape);
+    const Expr *bias = place_load(&place, layer_vector(layer, "bias", mean->shape.size[0]));
+    const Expr *centred = minus(cx, place_load(&place, layer->x), place_load(&place, mean));
+    return pointwise(layer->tape, &layer->x->shape, layer->graph->dtype,
+                     plus(cx, times(cx, centred, place_load(&place, gain)), bias));
+}
+
+static const Key row_keys[] = {
+    {"eps", KEY_NUMBER, .help = "added under the root; by default 1e-5, in rms_norm 1e-6"},
+    {"affine", KEY_FLAG, .help = "whether there are weights; by default true"},
+    {"bias", KEY_FLAG, .help = "whether there is a bias; by default true, in rms_norm false"},
+    {"heads", KEY_WHOLE, .help = "normalises each of this many equal parts of C by itself"},
+    WEIGHT_NAME_KEY,
+    BIAS_NAME_KEY,
+    {0},
+};
+
+static const Key batch_keys[] = {
+    {"eps", KEY_NUMBER, .help = "added under the root; by default 1e-5"},
+    WEIGHT_NAME_KEY,
+    BIAS_NAME_KEY,
+    {0},
+};
+
+const Op norm_ops[] = {
+    {"layer_norm", lower_row_norm, row_keys, .help = "normalises along C", .variant = CENTRED},
+    {"rms_norm", lower_row_norm, row_keys, .help = "divides by the root mean square along C",
+     .variant = RMS},
+    {"batch_norm", lower_batch_norm, batch_keys, .help = "normalises by running statistics",
+     .aliases = "batch_norm1d batch_norm2d batch_norm3d"},
+    {0},
+};

@@ -1,0 +1,62 @@
+/* Padding as a layer of its own. */
+#include "base/arithmetic.h"
+#include "ops/common/padding.h"
+#include "ops/common/view.h"
+
+typedef struct {
+    Tensor *x;
+    char letter;
+    Padding padding;
+} Pad;
+
+static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
+    const Pad *pad = step;
+    tape_add(tape, pad->x, padding_gradient(tape->graph, gradient, pad->letter, pad->padding));
+}
+
+static Tensor *widen(Tape *tape, const Pad *pad) {
+    Context *cx = tape->graph->cx;
+    int64_t size = size_of(&pad->x->shape, pad->letter);
+    Shape shape =
+        shape_resized(&pad->x->shape, pad->letter, pad->padding.before + size + pad->padding.after);
+    Place place = place_in(cx, &shape);
+    place_set(&place, pad->letter,
+              padding_index(cx, place_get(&place, pad->letter), size, pad->padding));
+    Tensor *result = store_map(tape->graph, &shape, pad->x->dtype, place_load(&place, pad->x));
+    return tape_record(tape, result, adjoint, pad, sizeof *pad);
+}
+
+/* As in PyTorch, a negative amount cuts positions off. */
+static Tensor *pad_axis(const Layer *layer, Tensor *x, char letter, PadMode mode) {
+    Padding asked =
+        padding_read(layer, layer_keyed_value(layer, "padding", letter), -MAX_AXIS_SIZE);
+    Pad pad = {x, letter, {max64(asked.before, 0), max64(asked.after, 0), mode}};
+    int64_t length = asked.before + size_of(&x->shape, letter) + asked.after;
+    padding_check(layer, pad.padding, letter);
+    if (pad.padding.before || pad.padding.after)
+        x = widen(layer->tape, &pad);
+    if (asked.before < 0 || asked.after < 0)
+        x = view_slice(layer->tape, x, letter, max64(-asked.before, 0), length);
+    if (asked.after < 0)
+        x->producer->cutoff = (Cutoff){CUTOFF_FROM_END, .var = shape_find(&x->shape, letter)};
+    return x;
+}
+
+static Tensor *lower(Layer *layer) {
+    PadMode mode = (PadMode)key_choice(layer->keys, "padding_mode", padding_modes, PAD_ZEROS);
+    Tensor *result = layer->x;
+    for (const char *letter = layer_keyed_axes(layer, "padding"); *letter; letter++)
+        result = pad_axis(layer, result, *letter, mode);
+    return result;
+}
+
+static const Key keys[] = {
+    {"padding", KEY_BY_AXIS, .required = true, .help = "for each axis a number or [before, after]"},
+    {"padding_mode", KEY_CHOICE, .choices = padding_modes, .help = "what fills the padding"},
+    {0},
+};
+
+const Op pad_ops[] = {
+    {"pad", lower, keys, .help = "adds positions at the ends of axes"},
+    {0},
+};

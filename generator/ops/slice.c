@@ -1,0 +1,144 @@
+/* Cutting along an axis, and joining. */
+#include "base/arithmetic.h"
+#include "ops/common/arguments.h"
+#include "ops/common/view.h"
+
+static Tensor *cut(const Layer *layer, char letter, int64_t start, int64_t length, Cutoff cutoff) {
+    Tensor *part = view_slice(layer->tape, layer->x, letter, start, length);
+    part->producer->cutoff = cutoff;
+    part->producer->cutoff.var = shape_find(&part->shape, letter);
+    return part;
+}
+
+static int64_t read_bound(const Layer *layer, const char *key, int64_t fallback) {
+    Value value = key_value(layer->keys, key);
+    if (value.kind == VALUE_NONE)
+        return fallback;
+    return min64(key_whole_in(layer->keys, key, value, -INT64_MAX, INT64_MAX), UNBOUNDED);
+}
+
+static int64_t position_of(int64_t bound, int64_t size) {
+    return bound < 0 ? max64(bound + size, 0) : min64(bound, size);
+}
+
+static Tensor *lower_slice(Layer *layer) {
+    char letter = layer_dim(layer);
+    int64_t size = size_of(&layer->x->shape, letter);
+    int64_t start = read_bound(layer, "start", 0);
+    int64_t stop = read_bound(layer, "stop", UNBOUNDED);
+    int64_t first = position_of(start, size);
+    int64_t end = position_of(stop, size);
+    if (end <= first)
+        key_fail(layer->keys, "start",
+                 "the slice from %" PRId64 " to %" PRId64 " of the %" PRId64
+                 " positions along %c is empty; 'if' can skip a layer",
+                 first, end, size, letter);
+    Cutoff cutoff = {.kind = CUTOFF_NONE};
+    if (start < 0 || stop < 0)
+        cutoff.kind = CUTOFF_FROM_END;
+    else if (stop < UNBOUNDED)
+        cutoff = (Cutoff){CUTOFF_LENGTH, .length = stop - start};
+    return cut(layer, letter, first, end - first, cutoff);
+}
+
+static Tensor *lower_split(Layer *layer) {
+    char letter = layer_dim(layer);
+    int count = tree_length(key_tree(layer->keys, "into"));
+    if (!count)
+        key_fail(layer->keys, "op", "split needs 'into', with a label for each part");
+    int64_t length = layer_divide(layer, "into", count, format(layer->cx, "the size of %c", letter),
+                                  size_of(&layer->x->shape, letter));
+    Cutoff cutoff = {CUTOFF_LENGTH, .length = length};
+    Tensor *first = cut(layer, letter, 0, length, cutoff);
+    for (int i = 1; i < count; i++)
+        PUSH(layer->cx, layer->other_results, cut(layer, letter, i * length, length, cutoff));
+    return first;
+}
+
+/* As many parts as one node can read. They all have the same axes. */
+typedef struct {
+    char letter;
+    int count;
+    Tensor *parts[MAX_CORE_OPERANDS];
+} Join;
+
+static void join_adjoint(Tape *tape, const void *step, Tensor *gradient) {
+    const Join *join = step;
+    int64_t start = 0;
+    for (int i = 0; i < join->count; i++) {
+        int64_t length = size_of(&join->parts[i]->shape, join->letter);
+        if (tape_wants(tape, join->parts[i]))
+            tape_add(tape, join->parts[i], view_slice(tape, gradient, join->letter, start, length));
+        start += length;
+    }
+}
+
+/* A sum in which each part is guarded against its neighbours' positions. */
+static Tensor *join_parts(Tape *tape, const Join *join) {
+    Context *cx = tape->graph->cx;
+    Shape shape = join->parts[0]->shape;
+    int axis = shape_find(&shape, join->letter);
+    Place place = place_in(cx, &shape);
+    const Expr *sum = NULL;
+    shape.size[axis] = 0;
+    for (int i = 0; i < join->count; i++) {
+        int64_t length = join->parts[i]->shape.size[axis];
+        const Index *position = index_affine(cx, index_var(cx, axis), 1, -shape.size[axis]);
+        place_set(&place, join->letter,
+                  index_within(cx, position, i ? 0 : -UNBOUNDED,
+                               i + 1 < join->count ? length : UNBOUNDED));
+        const Expr *part = place_load(&place, join->parts[i]);
+        sum = sum ? plus(cx, sum, part) : part;
+        shape.size[axis] += length;
+    }
+    Tensor *result = store_map(tape->graph, &shape, tape->graph->dtype, sum);
+    return tape_record(tape, result, join_adjoint, join, sizeof *join);
+}
+
+/* The part with the first input's axes, in their order. */
+static Tensor *align(const Layer *layer, Tensor *part, char letter) {
+    Shape shape = shape_resized(&layer->x->shape, letter, size_of(&part->shape, letter));
+    bool fits = shape_without(&part->shape, shape.axes).rank == 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        fits = fits && shape.size[axis] == size_of(&part->shape, shape.axes[axis]);
+    if (!fits)
+        key_fail(layer->keys, "from", "%s and %s may differ only along %c",
+                 shape_text(layer->cx, &layer->x->shape), shape_text(layer->cx, &part->shape),
+                 letter);
+    return shapes_equal(&part->shape, &shape) ? part
+                                              : view_regroup(layer->tape, part, "", &shape, "");
+}
+
+static Tensor *lower_concat(Layer *layer) {
+    char letter = layer_dim(layer);
+    TensorList parts = {0};
+    FOR_EACH (input, layer->inputs)
+        PUSH(layer->cx, parts, align(layer, *input, letter));
+    while (parts.count > 1) {
+        int joined = 0;
+        for (int next = 0; next < parts.count;) {
+            Join join = {.letter = letter};
+            while (join.count < MAX_CORE_OPERANDS && next < parts.count)
+                join.parts[join.count++] = parts.items[next++];
+            parts.items[joined++] = join.count > 1 ? join_parts(layer->tape, &join) : join.parts[0];
+        }
+        parts.count = joined;
+    }
+    return parts.count ? parts.items[0] : layer->x;
+}
+
+static const Key slice_keys[] = {
+    DIM_KEY,
+    {"start", KEY_WHOLE, .help = "the first position; a negative one counts from the end"},
+    {"stop", KEY_WHOLE, .help = "the position after the last; a negative one counts from the end"},
+    {0},
+};
+
+static const Key dim_keys[] = {DIM_KEY, {0}};
+
+const Op slice_ops[] = {
+    {"slice", lower_slice, slice_keys, .help = "a range of positions, as in Python"},
+    {"split", lower_split, dim_keys, .help = "equal parts, one for each label of 'into'"},
+    {"concat", lower_concat, dim_keys, "joins the inputs end to end", ANY_INPUTS, .aliases = "cat"},
+    {0},
+};

@@ -1,0 +1,25 @@
+/* The families of ops. The file NAME.c defines the array NAME_ops. */
+#include "spec/op.h"
+
+#define FAMILIES(X)                                                                                \
+    X(activation)                                                                                  \
+    X(arithmetic)                                                                                  \
+    X(attention)                                                                                   \
+    X(convolution)                                                                                 \
+    X(group_norm)                                                                                  \
+    X(identity)                                                                                    \
+    X(mean)                                                                                        \
+    X(norm)                                                                                        \
+    X(pad)                                                                                         \
+    X(pool)                                                                                        \
+    X(rope)                                                                                        \
+    X(shuffle)                                                                                     \
+    X(slice)                                                                                       \
+    X(upsample)
+
+#define DECLARE(family) extern const Op family##_ops[];
+#define ENTRY(family) family##_ops,
+
+FAMILIES(DECLARE)
+
+const Op *const op_families[] = {FAMILIES(ENTRY) NULL};

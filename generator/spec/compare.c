@@ -1,0 +1,72 @@
+/* Tells whether a stream may run past its declared length. */
+#include <string.h>
+
+#include "spec/settings.h"
+
+static bool same_tensor(const Tensor *a, const Tensor *b) {
+    if (a->role != b->role || strcmp(a->shape.axes, b->shape.axes) != 0)
+        return false;
+    if (a->role != TENSOR_WEIGHT && a->role != TENSOR_CONSTANT)
+        return true;
+    if (memcmp(a->shape.size, b->shape.size, (size_t)a->shape.rank * sizeof(int64_t)) != 0)
+        return false;
+    for (int64_t i = 0; a->values && i < a->shape.size[0]; i++)
+        if (a->values[i] != b->values[i])
+            return false;
+    return a->role == TENSOR_CONSTANT || strcmp(a->name, b->name) == 0;
+}
+
+static bool same_access(const Access *a, const Access *b) {
+    if (!a || !b || a->tensor->id != b->tensor->id)
+        return a == b;
+    for (int axis = 0; axis < a->tensor->shape.rank; axis++)
+        if (a->index[axis] != b->index[axis])
+            return false;
+    return true;
+}
+
+static bool same_expr(const Expr *a, const Expr *b) {
+    if (!a || !b || a == b)
+        return a == b;
+    bool same = a->kind == b->kind && a->core == b->core && a->value == b->value &&
+                a->index == b->index && same_access(a->access, b->access);
+    for (int i = 0; same && i < COUNT_OF(a->args); i++)
+        same = same_expr(a->args[i], b->args[i]);
+    return same;
+}
+
+static bool same_loops(const Node *a, const Node *b) {
+    bool same = a->kind == b->kind && a->free_count == b->free_count &&
+                a->var_count == b->var_count && a->fold == b->fold;
+    for (int var = 0; same && var < a->var_count; var++)
+        same = a->vars[var].letter == b->vars[var].letter &&
+               (var < a->free_count || a->vars[var].size == b->vars[var].size);
+    return same;
+}
+
+static bool same_settings(const Node *a, const Node *b) {
+    return a->attention.scale == b->attention.scale &&
+           a->attention.causal_run == b->attention.causal_run && a->cutoff.kind == b->cutoff.kind &&
+           a->cutoff.var == b->cutoff.var && a->cutoff.length == b->cutoff.length;
+}
+
+static bool same_node(const Node *a, const Node *b) {
+    bool same = same_loops(a, b) && same_settings(a, b);
+    for (int i = 0; same && i < MAX_CORE_OPERANDS; i++)
+        same = same_access(a->operands[i], b->operands[i]);
+    for (int i = 0; same && i < COUNT_OF(a->terms); i++)
+        same = same_expr(a->terms[i], b->terms[i]);
+    for (int i = 0; same && i < MAX_STORES; i++)
+        same = same_access(a->stores[i].access, b->stores[i].access) &&
+               same_expr(a->stores[i].value, b->stores[i].value);
+    return same;
+}
+
+bool same_apart_from_length(const Graph *a, const Graph *b) {
+    bool same = a->tensors.count == b->tensors.count && a->nodes.count == b->nodes.count;
+    for (int i = 0; same && i < a->tensors.count; i++)
+        same = same_tensor(a->tensors.items[i], b->tensors.items[i]);
+    for (int i = 0; same && i < a->nodes.count; i++)
+        same = same_node(a->nodes.items[i], b->nodes.items[i]);
+    return same;
+}

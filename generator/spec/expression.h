@@ -1,0 +1,31 @@
+/* The values of expressions, and of the {expression} in a name. */
+#ifndef SPGEN_SPEC_EXPRESSION_H
+#define SPGEN_SPEC_EXPRESSION_H
+
+#include "graph/graph.h"
+#include "spec/syntax.h"
+
+/* What names mean, nearest first. Any of the four may be NULL. */
+typedef struct {
+    Context *cx;
+    const Shape *shape;   /* axis letters */
+    const Value *counter; /* i */
+    const Table *block_params, *params;
+    const Origin *use; /* for messages */
+    int64_t *work;     /* the steps taken so far in the whole spec */
+} Scope;
+
+/* A scalar is an expression, and a list a list of them. */
+Value evaluate(const Scope *scope, Tree *tree);
+
+/* A scalar's text, with each {expression} replaced. */
+const char *interpolate(const Scope *scope, const Tree *scalar);
+
+/* Counts steps against the limit on a spec's work. */
+void scope_spend(const Scope *scope, Location at, int64_t steps);
+
+bool value_is_true(Value value);
+double value_real(Value value);
+const char *value_text(Context *cx, Value value);
+
+#endif

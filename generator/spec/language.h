@@ -1,0 +1,15 @@
+/* The keys of everything but ops. */
+#ifndef SPGEN_SPEC_LANGUAGE_H
+#define SPGEN_SPEC_LANGUAGE_H
+
+#include "spec/keys.h"
+
+extern const Key spec_keys[];
+extern const Key included_keys[]; /* of an included file */
+extern const Key layer_keys[];    /* of every layer */
+extern const Key block_use_keys[];
+
+extern const Choice dtype_choices[];
+extern const Choice split_choices[];
+
+#endif

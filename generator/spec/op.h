@@ -1,0 +1,42 @@
+/* What an op declares, and what it is given to do its work. See docs/adding-an-op.md. */
+#ifndef SPGEN_SPEC_OP_H
+#define SPGEN_SPEC_OP_H
+
+#include "spec/keys.h"
+#include "spec/tape.h"
+
+typedef struct Layer Layer;
+
+enum { ANY_INPUTS = -1 };
+
+typedef struct {
+    const char *name;
+    Tensor *(*lower)(Layer *layer); /* adds nodes, and returns the (first) result */
+    const Key *keys;
+    const char *help;
+    int inputs;          /* how many it takes; 0 stands for 1 */
+    int variant;         /* tells apart ops that share `lower` */
+    const char *aliases; /* other names, between spaces */
+} Op;
+
+/* Arrays of ops, each ended by a zeroed entry, and then NULL. Defined in ops/table.c. */
+extern const Op *const op_families[];
+
+/* One application of an op. */
+struct Layer {
+    Context *cx;
+    Graph *graph;
+    Tape *tape;
+    const Op *op;
+    const Keys *keys;
+    const Origin *origin;
+    TensorList inputs;
+    Tensor *x;                /* the first input */
+    TensorList other_results; /* after the first */
+    Table *weights;           /* of the whole spec, by key */
+};
+
+/* For messages: "NCHW [1, 3, 8, 8]". */
+const char *shape_text(Context *cx, const Shape *shape);
+
+#endif

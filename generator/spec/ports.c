@@ -1,0 +1,183 @@
+#include "spec/ports.h"
+
+#include <string.h>
+
+#include "spec/limits.h"
+#include "spec/spelling.h"
+
+static void stamp(Graph *graph, Location at, const char *op, const char *name) {
+    Origin *origin = NEW(graph->cx, Origin);
+    *origin = (Origin){at, op, name, NULL};
+    graph->origin = origin;
+}
+
+static const Tree *ports_of(const Keys *spec, const char *key) {
+    const Tree *ports = key_tree(spec, key);
+    if (ports && (ports->items.count < 1 || ports->items.count > MAX_PORTS))
+        key_fail(spec, key, "a spec needs from 1 to %d %s", MAX_PORTS, key);
+    return ports;
+}
+
+TensorList add_inputs(Graph *graph, const Keys *spec, const Stream *longer, Frame *frame) {
+    TensorList inputs = {0};
+    const Tree *ports = ports_of(spec, "inputs");
+    FOR_EACH (item, ports->items) {
+        Keys keys = {item->value, spec->scope};
+        Shape shape = key_shape(&keys);
+        int streamed = shape_find(&shape, longer->axis);
+        if (streamed >= 0)
+            shape.size[streamed] += longer->step;
+        stamp(graph, item->key->at, "input", item->key->text);
+        Tensor *input = graph_add_tensor(graph, TENSOR_INPUT, graph->dtype, &shape);
+        input->name = item->key->text;
+        input->sharded = key_flag(&keys, "sharded", false);
+        table_put(graph->cx, &frame->labels, input->name, input);
+        frame->last = frame->last ? frame->last : input;
+        PUSH(graph->cx, inputs, input);
+    }
+    return inputs;
+}
+
+static Shape output_shape(const Keys *keys, const Shape *source) {
+    Context *cx = keys->scope.cx;
+    const char *axes = key_letters(keys, "axes");
+    if (!axes)
+        return *source;
+    Shape shape = {0};
+    for (const char *letter = axes; *letter; letter++) {
+        int axis = shape_find(source, *letter);
+        if (axis < 0)
+            key_fail(keys, "axes", "the output is %s, with no axis %c; 'rename' changes letters",
+                     shape_text(cx, source), *letter);
+        shape_append(&shape, *letter, source->size[axis]);
+    }
+    for (int axis = 0; axis < source->rank; axis++)
+        if (source->size[axis] > 1 && !strchr(axes, source->axes[axis]))
+            key_fail(keys, "axes",
+                     "the output is %s; only an axis of size 1 can be left out, not %c",
+                     shape_text(cx, source), source->axes[axis]);
+    if (!shape.rank)
+        key_fail(keys, "axes", "'axes' needs at least one letter");
+    return shape;
+}
+
+static Tensor *add_copy(Graph *graph, const char *name, Tensor *source, const Shape *shape) {
+    Tensor *output = graph_add_tensor(graph, TENSOR_OUTPUT, graph->dtype, shape);
+    Node *node = graph_add_node(graph, NODE_MAP, &source->shape);
+    node_store_into(graph, node, output, expr_load(graph->cx, node_access(graph, node, source), 0));
+    output->name = name;
+    return output;
+}
+
+static Tensor *add_output(Graph *graph, const Keys *keys, const Tree *name, const Frame *frame) {
+    const Tree *from = key_tree(keys, "from");
+    Tensor *source = from ? frame_find(frame, from) : frame->last;
+    Shape shape = output_shape(keys, &source->shape);
+    stamp(graph, name->at, "output", name->text);
+    Tensor *output = add_copy(graph, name->text, source, &shape);
+    output->sharded = key_flag(keys, "sharded", false);
+    return output;
+}
+
+TensorList add_outputs(Graph *graph, const Keys *spec, const Frame *frame) {
+    TensorList outputs = {0};
+    const Tree *ports = ports_of(spec, "outputs");
+    if (!ports) {
+        const Tree *name = tree_scalar(graph->cx, key_tree(spec, "layers")->at, "output");
+        PUSH(graph->cx, outputs, add_output(graph, &(Keys){NULL, spec->scope}, name, frame));
+        return outputs;
+    }
+    FOR_EACH (item, ports->items)
+        PUSH(graph->cx, outputs,
+             add_output(graph, &(Keys){item->value, spec->scope}, item->key, frame));
+    return outputs;
+}
+
+void add_probes(Expansion *expansion, const StringList *paths, const TensorList *outputs) {
+    Graph *graph = expansion->graph;
+    Table taken = {0};
+    FOR_EACH (output, *outputs)
+        table_put(graph->cx, &taken, (*output)->name, *output);
+    FOR_EACH (path, *paths) {
+        Tensor *source = table_get(&expansion->results, *path);
+        if (!source) {
+            Guess guess = guess_start(graph->cx, *path);
+            guess_offer_keys(&guess, &expansion->results);
+            fail(graph->cx, "no layer has the path '%s'%s", *path, guess_advice(&guess));
+        }
+        if (table_get(&taken, *path))
+            continue;
+        stamp(graph, source->origin->at, "output", *path);
+        table_put(graph->cx, &taken, *path, add_copy(graph, *path, source, &source->shape));
+    }
+}
+
+typedef struct {
+    const Tree *path;
+    bool used;
+} Freeze;
+
+/* Looks up "*", the key itself, and each start of it that ends before a dot. */
+static bool is_frozen(Context *cx, const Table *freezes, const char *key) {
+    bool frozen = false;
+    char *start = format(cx, "%s", key);
+    for (const char *path = "*"; path;) {
+        Freeze *freeze = table_get(freezes, path);
+        if (freeze)
+            frozen = freeze->used = true;
+        char *dot = path == start ? strrchr(start, '.') : NULL;
+        if (dot)
+            *dot = '\0';
+        path = path != start || dot ? start : NULL;
+    }
+    return frozen;
+}
+
+static _Noreturn void refuse_freeze(const Graph *graph, const Tree *path) {
+    Guess guess = guess_start(graph->cx, path->text);
+    FOR_EACH (tensor, graph->tensors) {
+        if ((*tensor)->role != TENSOR_WEIGHT)
+            continue;
+        for (const Origin *use = (*tensor)->origin; use; use = use->use)
+            guess_offer(&guess, use->path);
+    }
+    fail_at(graph->cx, path->at, NULL, "no weight lies under the frozen path '%s'%s", path->text,
+            guess.best ? guess_advice(&guess) : "");
+}
+
+static Table read_freezes(const Keys *spec, const StringList *options) {
+    Context *cx = spec->scope.cx;
+    const Tree *listed = key_tree(spec, "frozen");
+    Table freezes = {0};
+    for (int i = 0; i < tree_length(listed) + options->count; i++) {
+        const Tree *item = i < options->count ? NULL : tree_item(listed, i - options->count);
+        Freeze *freeze = NEW(cx, Freeze);
+        freeze->path = item ? tree_scalar(cx, item->at, interpolate(&spec->scope, item))
+                            : tree_scalar(cx, (Location){0}, options->items[i]);
+        table_put(cx, &freezes, freeze->path->text, freeze);
+    }
+    return freezes;
+}
+
+TensorList list_trained(const Graph *graph, const Keys *spec, const StringList *frozen) {
+    Context *cx = graph->cx;
+    Table freezes = read_freezes(spec, frozen);
+    TensorList trained = {0};
+    FOR_EACH (each, graph->tensors) {
+        Tensor *tensor = *each;
+        bool trains = tensor->role == TENSOR_WEIGHT && !is_frozen(cx, &freezes, tensor->name) &&
+                      !tensor->untrained;
+        if (trains && tree_get(key_tree(spec, "inputs"), tensor->name))
+            fail_at(cx, tensor->origin->at, tensor->origin->use,
+                    "'grad.%s' would name the gradients of an input and of a weight; rename one",
+                    tensor->name);
+        if (trains || tensor->role == TENSOR_INPUT)
+            PUSH(cx, trained, tensor);
+    }
+    for (size_t i = 0; i < freezes.capacity; i++) {
+        const Freeze *freeze = freezes.entries[i].value;
+        if (freeze && !freeze->used && strcmp(freeze->path->text, "*") != 0)
+            refuse_freeze(graph, freeze->path);
+    }
+    return trained;
+}

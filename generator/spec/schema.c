@@ -1,0 +1,132 @@
+/* The JSON Schema of specs, for editors. It is made from the declarations of keys and ops. */
+#include <jansson.h>
+
+#include "spec/language.h"
+#include "spec/op.h"
+#include "spec/spec.h"
+
+static json_t *reference(const char *name) {
+    return json_pack("{s:s+}", "$ref", "#/definitions/", name);
+}
+
+static json_t *one_or_list(json_t *one) {
+    return json_pack("{s:[O,{s:s,s:o}]}", "anyOf", one, "type", "array", "items", one);
+}
+
+static json_t *mapping_of(json_t *value) {
+    return json_pack("{s:s,s:o}", "type", "object", "additionalProperties", value);
+}
+
+/* Other spellings are legal, so the words only complete. */
+static json_t *suggested(json_t *words) {
+    return json_pack("{s:[{s:o},{s:s}]}", "anyOf", "enum", words, "type", "string");
+}
+
+static json_t *choice_of(const Choice *choices) {
+    json_t *words = json_array();
+    for (const Choice *choice = choices; choice->word; choice++)
+        json_array_append_new(words, json_string(choice->word));
+    return suggested(words);
+}
+
+static json_t *section(const Key *keys);
+
+static json_t *schema_of(const Key *key) {
+    switch (key->type) {
+    case KEY_FLAG: return json_pack("{s:[s,s,s]}", "type", "boolean", "integer", "string");
+    case KEY_WHOLE:
+    case KEY_AXIS: return json_pack("{s:[s,s]}", "type", "integer", "string");
+    case KEY_NUMBER:
+    case KEY_TEXT: return json_pack("{s:[s,s]}", "type", "number", "string");
+    case KEY_NUMBERS: return json_pack("{s:[o]}", "allOf", reference("value"));
+    case KEY_AXES:
+    case KEY_TEXTS: return one_or_list(json_pack("{s:[s,s]}", "type", "number", "string"));
+    case KEY_CHOICE: return choice_of(key->choices);
+    case KEY_CHOICES: return one_or_list(choice_of(key->choices));
+    case KEY_SECTION: return section(key->keys);
+    case KEY_SECTIONS: return mapping_of(section(key->keys));
+    case KEY_LAYERS: return json_pack("{s:s,s:o}", "type", "array", "items", reference("layer"));
+    default: return mapping_of(reference("value"));
+    }
+}
+
+static void add_keys(json_t *object, const Key *keys) {
+    for (const Key *key = keys; key && key->name; key++) {
+        json_t *schema = schema_of(key);
+        json_object_set_new(schema, "description", json_string(key->help));
+        json_object_set_new(json_object_get(object, "properties"), key->name, schema);
+        if (key->required)
+            json_array_append_new(json_object_get(object, "required"), json_string(key->name));
+    }
+}
+
+static json_t *object_with(const Key *keys, bool open) {
+    json_t *object = json_pack("{s:s,s:{},s:[],s:b}", "type", "object", "properties", "required",
+                               "additionalProperties", open);
+    add_keys(object, keys);
+    return object;
+}
+
+static json_t *section(const Key *keys) {
+    json_t *object = object_with(keys, false);
+    json_object_set_new(object, "patternProperties", json_pack("{s:{}}", "^(x-|\\$schema$)"));
+    return object;
+}
+
+/* A block may hide an op, and has keys of its own; a schema cannot tell, and takes it for the op.
+ */
+static json_t *rule_of(const Op *op) {
+    json_t *keys = object_with(op->keys, false);
+    for (const Key *key = layer_keys; key->name; key++)
+        json_object_set_new(json_object_get(keys, "properties"), key->name, json_object());
+    return json_pack("{s:{s:{s:{s:s}},s:[s]},s:o}", "if", "properties", "op", "const", op->name,
+                     "required", "op", "then", keys);
+}
+
+static json_t *definitions(void) {
+    json_t *names = json_array();
+    json_t *rules = json_array();
+    for (const Op *const *family = op_families; *family; family++) {
+        for (const Op *op = *family; op->name; op++) {
+            json_array_append_new(
+                names, json_pack("{s:s,s:s}", "const", op->name, "description", op->help));
+            json_array_append_new(rules, rule_of(op));
+        }
+    }
+    json_array_append_new(names,
+                          json_pack("{s:s,s:s}", "type", "string", "description", "a block"));
+    json_t *layer = object_with(layer_keys, true);
+    add_keys(layer, block_use_keys);
+    json_object_set_new(json_object_get(layer, "properties"), "op", reference("op"));
+    json_object_set_new(layer, "allOf", rules);
+    return json_pack("{s:{s:o},s:{s:[o,o]},s:{s:[s,s,s,s,s],s:o}}", "op", "anyOf", names, "layer",
+                     "anyOf", reference("op"), layer, "value", "type", "number", "boolean",
+                     "string", "array", "null", "items", reference("value"));
+}
+
+typedef struct {
+    json_t *schema;
+    char *text;
+} Dump;
+
+static void dump(Context *cx, void *data) {
+    Dump *job = data;
+    size_t size = json_dumpb(job->schema, NULL, 0, JSON_INDENT(2));
+    if (!size)
+        fail(cx, "out of memory");
+    job->text = NEW_ARRAY(cx, char, size + 2);
+    job->text[json_dumpb(job->schema, job->text, size, JSON_INDENT(2))] = '\n';
+}
+
+const char *spec_schema(Context *cx) {
+    Dump job = {.schema =
+                    json_pack("{s:s,s:s}", "$schema", "http://json-schema.org/draft-07/schema#",
+                              "title", "spgen spec")};
+    json_object_update_new(job.schema, section(spec_keys));
+    json_object_set_new(job.schema, "definitions", definitions());
+    bool dumped = context_try(cx, dump, &job);
+    json_decref(job.schema);
+    if (!dumped)
+        context_abandon(cx, context_error(cx));
+    return job.text;
+}

@@ -1,0 +1,191 @@
+#include "spec/settings.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "spec/language.h"
+#include "spec/limits.h"
+#include "spec/spelling.h"
+
+/* An option, as if it were written in the spec. */
+static Tree *option_tree(Context *cx, const char *text) {
+    return tree_scalar(cx, (Location){0}, text);
+}
+
+static void read_define(Context *cx, const Tree *params, const char *define, Table *defined) {
+    const char *equals = strchr(define, '=');
+    if (!equals)
+        fail(cx, "-D needs name=value, not '%s'", define);
+    const char *name = format(cx, "%.*s", (int)(equals - define), define);
+    if (!tree_get(params, name)) {
+        Guess guess = guess_start(cx, name);
+        for (int i = 0; params && i < params->items.count; i++)
+            guess_offer(&guess, params->items.items[i].key->text);
+        fail(cx, "-D %s: the spec has no param '%s'%s", define, name, guess_advice(&guess));
+    }
+    table_put(cx, defined, name, option_tree(cx, equals + 1));
+}
+
+void read_params(Keys *spec, const StringList *defines) {
+    Context *cx = spec->scope.cx;
+    const Tree *params = key_tree(spec, "params");
+    Table defined = {0};
+    FOR_EACH (define, *defines)
+        read_define(cx, params, *define, &defined);
+    Table *values = NEW(cx, Table);
+    spec->scope.params = values;
+    for (int i = 0; params && i < params->items.count; i++) {
+        const TreeItem *param = &params->items.items[i];
+        Tree *override = table_get(&defined, param->key->text);
+        Value *value = NEW(cx, Value);
+        *value = evaluate(&spec->scope, override ? override : param->value);
+        table_put(cx, values, param->key->text, value);
+    }
+}
+
+DType read_dtype(const Keys *spec, const char *option) {
+    Context *cx = spec->scope.cx;
+    return (DType)(option ? read_choice(cx, option_tree(cx, option), "dtype", dtype_choices)
+                          : key_choice(spec, "dtype", dtype_choices, DTYPE_F32));
+}
+
+/* Text such as "2x4" or "H,W" as a list; anything else as it is. */
+static Tree *cut_at(Context *cx, Tree *tree, const char *separators) {
+    if (!tree || !tree->text || !strpbrk(tree->text, separators))
+        return tree;
+    Tree *list = NEW(cx, Tree);
+    *list = (Tree){.kind = TREE_LIST, .at = tree->at};
+    for (const char *rest = tree->text; *rest && list->items.count <= MAX_MESH_AXES;) {
+        size_t length = strcspn(rest, separators);
+        Tree *item = tree_scalar(cx, tree->at, format(cx, "%.*s", (int)length, rest));
+        if (length)
+            PUSH(cx, list->items, (TreeItem){.value = item});
+        rest += length + (rest[length] != '\0');
+    }
+    return list;
+}
+
+static bool is_mesh_text(const char *text) {
+    size_t digits = strspn(text, "0123456789");
+    return digits && text[digits] && strchr("xX", text[digits]) && text[digits + 1] &&
+           !text[strspn(text, "0123456789xX")];
+}
+
+static void read_ranks(const Keys *section, const char *option, Parallel *parallel) {
+    Context *cx = section->scope.cx;
+    Tree *tree = option ? option_tree(cx, option) : key_tree(section, "ranks");
+    Keys keys = {NEW(cx, Tree), section->scope};
+    *keys.tree = (Tree){.kind = TREE_MAPPING, .at = tree ? tree->at : parallel->at};
+    tree = tree ? tree : option_tree(cx, "1");
+    tree = tree->text && is_mesh_text(tree->text) ? cut_at(cx, tree, "xX") : tree;
+    tree_put(cx, keys.tree, (TreeItem){option_tree(cx, "ranks"), tree});
+
+    Value ranks = key_value(&keys, "ranks");
+    parallel->count_count = ranks.kind == VALUE_LIST ? ranks.count : 1;
+    if (parallel->count_count < 1 || parallel->count_count > MAX_MESH_AXES)
+        key_fail(&keys, "ranks", "'ranks' needs one count, or two for a mesh");
+    int total = 1;
+    for (int i = 0; i < parallel->count_count; i++) {
+        Value count = ranks.kind == VALUE_LIST ? ranks.items[i] : ranks;
+        parallel->counts[i] = (int)key_whole_in(&keys, "ranks", count, 1, MAX_RANKS);
+        total *= parallel->counts[i];
+    }
+    if (total > MAX_RANKS)
+        key_fail(&keys, "ranks", "%d ranks are more than the limit of %d", total, MAX_RANKS);
+}
+
+/* A letter that some input has, or a position in the first input. */
+static char read_input_axis(const Scope *scope, Tree *scalar, const TensorList *inputs) {
+    char letter = read_axis(scope, scalar, &inputs->items[0]->shape);
+    FOR_EACH (input, *inputs)
+        if (shape_find(&(*input)->shape, letter) >= 0)
+            return letter;
+    fail_at(scope->cx, scalar->at, NULL, "no input has the axis %c; the first has %s", letter,
+            inputs->items[0]->shape.axes);
+}
+
+static void read_chunk_dims(const Scope *scope, Tree *tree, const TensorList *inputs, char *dims) {
+    Context *cx = scope->cx;
+    if (tree && tree->text && strlen(tree->text) == 2 &&
+        strspn(tree->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == 2)
+        tree = tree_scalar(cx, tree->at, format(cx, "%c,%c", tree->text[0], tree->text[1]));
+    if (tree && tree->text && strchr(tree->text, ','))
+        tree = cut_at(cx, tree, ",() ");
+    for (int i = 0; i < tree_length(tree); i++) {
+        if (i == MAX_MESH_AXES)
+            fail_at(cx, tree->at, NULL, "'chunk_dim' needs one axis, or two for a mesh");
+        dims[i] = read_input_axis(scope, tree_item(tree, i), inputs);
+        if (i && dims[i] == dims[0])
+            fail_at(cx, tree->at, NULL, "'chunk_dim' has the axis %c twice", dims[i]);
+    }
+}
+
+static void match_ranks_to_dims(Context *cx, const SpecOptions *options, Parallel *parallel) {
+    if (parallel->count_count <= 1 || strlen(parallel->chunk_dims) == MAX_MESH_AXES)
+        return;
+    if (options->ranks || !options->chunk_dim)
+        fail_at(cx, options->ranks ? (Location){0} : parallel->at, NULL,
+                "a mesh of %dx%d ranks needs two chunk dims, such as H,W", parallel->counts[0],
+                parallel->counts[1]);
+    /* The command line has put one chunk dim in the place of the spec's mesh. */
+    parallel->counts[0] *= parallel->counts[1];
+    parallel->counts[1] = 0;
+    parallel->count_count = 1;
+}
+
+Parallel read_parallel(const Keys *spec, const SpecOptions *options, const TensorList *inputs) {
+    Context *cx = spec->scope.cx;
+    Keys keys = {key_tree(spec, "parallel"), spec->scope};
+    Value pad_value = key_value(&keys, "pad_value");
+    Parallel parallel = {
+        .at = keys.tree ? keys.tree->at : spec->tree->at,
+        .split = (SplitMode)key_choice(&keys, "split", split_choices, SPLIT_BALANCED),
+        .multiple_of = key_count(&keys, "multiple_of", 1),
+        .pad_scale = key_count(&keys, "pad_scale", 1),
+        .pad_value = /* may be NaN */
+        pad_value.kind == VALUE_REAL ? pad_value.real : key_number(&keys, "pad_value", 0)};
+    read_ranks(&keys, options->ranks, &parallel);
+    Tree *dims =
+        options->chunk_dim ? option_tree(cx, options->chunk_dim) : key_tree(&keys, "chunk_dim");
+    read_chunk_dims(&keys.scope, dims, inputs, parallel.chunk_dims);
+    match_ranks_to_dims(cx, options, &parallel);
+    return parallel;
+}
+
+static void check_length(const Keys *keys, const Stream *stream, const Tensor *input,
+                         const Tensor *first_streamed) {
+    int64_t length = input->shape.size[shape_find(&input->shape, stream->axis)];
+    int64_t usual = first_streamed->shape.size[shape_find(&first_streamed->shape, stream->axis)];
+    if (length != usual)
+        key_fail(keys, "axis",
+                 "streamed inputs need one length along %c, but '%s' has %" PRId64
+                 " and '%s' has %" PRId64,
+                 stream->axis, first_streamed->name, usual, input->name, length);
+    int64_t below = length - (length - stream->first) % stream->step;
+    if (length < stream->first || below != length) {
+        below = length < stream->first ? stream->first : below;
+        key_fail(keys, "step",
+                 "'%s' has length %" PRId64 " along %c, which is not 'first' (%" PRId64
+                 ") plus a whole number of steps of %" PRId64 "; try %" PRId64 " or %" PRId64,
+                 input->name, length, stream->axis, stream->first, stream->step, below,
+                 below + stream->step);
+    }
+}
+
+Stream read_stream(const Keys *spec, const TensorList *inputs) {
+    Keys keys = {key_tree(spec, "stream"), spec->scope};
+    if (!keys.tree)
+        return (Stream){0};
+    Stream stream = {.at = keys.tree->at,
+                     .axis = read_input_axis(&keys.scope, key_tree(&keys, "axis"), inputs),
+                     .step = key_count(&keys, "step", NO_DEFAULT)};
+    stream.first = key_count(&keys, "first", stream.step);
+    const Tensor *first_streamed = NULL;
+    FOR_EACH (input, *inputs) {
+        if (shape_find(&(*input)->shape, stream.axis) < 0)
+            continue;
+        first_streamed = first_streamed ? first_streamed : *input;
+        check_length(&keys, &stream, *input, first_streamed);
+    }
+    return stream;
+}

@@ -1,0 +1,19 @@
+/* The top-level keys that add no nodes, with the options that override them. */
+#ifndef SPGEN_SPEC_SETTINGS_H
+#define SPGEN_SPEC_SETTINGS_H
+
+#include "spec/keys.h"
+#include "spec/spec.h"
+
+/* Evaluates `params` and the defines, and adds them to the scope. */
+void read_params(Keys *spec, const StringList *defines);
+
+const char *read_name(const Keys *spec, const char *option, const char *path);
+DType read_dtype(const Keys *spec, const char *option);
+Parallel read_parallel(const Keys *spec, const SpecOptions *options, const TensorList *inputs);
+Stream read_stream(const Keys *spec, const TensorList *inputs);
+
+/* Whether the graphs differ at most in the sizes of free variables and activations. */
+bool same_apart_from_length(const Graph *a, const Graph *b);
+
+#endif

@@ -1,0 +1,80 @@
+#include "spec/spec.h"
+
+#include "spec/ports.h"
+#include "spec/settings.h"
+
+/* What one pass from a document to a graph takes and leaves. */
+typedef struct {
+    const Document *document;
+    const SpecOptions *options;
+    Stream longer; /* if it has an axis, the inputs get one more step along it */
+    Expansion expansion;
+    Keys spec;
+    TensorList inputs, outputs;
+} Pass;
+
+static void expand_forward(Context *cx, void *data) {
+    Pass *pass = data;
+    Expansion *expansion = &pass->expansion;
+    Graph *graph = NEW(cx, Graph);
+    pass->spec = (Keys){pass->document->root, {.cx = cx, .work = &expansion->work}};
+    read_params(&pass->spec, &pass->options->defines);
+    *graph = (Graph){.cx = cx,
+                     .dtype = read_dtype(&pass->spec, pass->options->dtype),
+                     .backward = pass->options->backward,
+                     .phase = PHASE_FORWARD};
+    expansion->graph = expansion->tape.graph = graph;
+    expansion->top = pass->spec.scope;
+
+    Frame frame = {expansion->top, .path = ""};
+    pass->inputs = add_inputs(graph, &pass->spec, &pass->longer, &frame);
+    if (!pass->longer.axis) {
+        graph->name = read_name(&pass->spec, pass->options->name, pass->document->files.items[0]);
+        graph->parallel = read_parallel(&pass->spec, pass->options, &pass->inputs);
+        graph->stream = graph->backward ? (Stream){0} : read_stream(&pass->spec, &pass->inputs);
+    }
+    expand_layers(expansion, &frame, &pass->document->layers);
+    pass->outputs = add_outputs(graph, &pass->spec, &frame);
+    add_probes(expansion, &pass->options->probes, &pass->outputs);
+}
+
+static bool is_endless(Context *cx, const Pass *pass) {
+    const Graph *graph = pass->expansion.graph;
+    Pass longer = {.document = pass->document, .options = pass->options, .longer = graph->stream};
+    return context_try(cx, expand_forward, &longer) &&
+           same_apart_from_length(graph, longer.expansion.graph);
+}
+
+static void fill_report(Context *cx, const Pass *pass, SpecReport *report) {
+    const Expansion *expansion = &pass->expansion;
+    Table last_use = {0};
+    *report = (SpecReport){.files = pass->document->files};
+    FOR_EACH (layer, expansion->finished)
+        table_put(cx, &last_use, layer->path, layer);
+    FOR_EACH (layer, expansion->finished)
+        if (table_get(&last_use, layer->path) == layer)
+            PUSH(cx, report->layers, *layer);
+}
+
+Graph *spec_load_bytes(Context *cx, const char *path, const void *bytes, size_t size,
+                       const SpecOptions *options, SpecReport *report) {
+    static const SpecOptions no_options;
+    Pass pass = {.document = document_read(cx, path, (Bytes){bytes, size}),
+                 .options = options ? options : &no_options};
+    expand_forward(cx, &pass);
+    Graph *graph = pass.expansion.graph;
+    if (graph->stream.axis)
+        graph->stream.endless = is_endless(cx, &pass);
+    if (graph->backward) {
+        TensorList trained = list_trained(graph, &pass.spec, &pass.options->frozen);
+        tape_play(&pass.expansion.tape, &pass.outputs, &trained);
+    }
+    if (report)
+        fill_report(cx, &pass, report);
+    return graph;
+}
+
+Graph *spec_load(Context *cx, const char *path, const SpecOptions *options, SpecReport *report) {
+    Bytes bytes = source_read(cx, path, (Location){0});
+    return spec_load_bytes(cx, path, bytes.data, bytes.size, options, report);
+}

@@ -1,0 +1,120 @@
+#include <string.h>
+
+#include "spec/document.h"
+#include "spec/language.h"
+#include "spec/spelling.h"
+
+static bool has_alias(Context *cx, const Op *op, const char *name) {
+    for (const char *rest = op->aliases; rest && *rest; rest += strspn(rest, " ")) {
+        size_t length = strcspn(rest, " ");
+        if (same_word(name, format(cx, "%.*s", (int)length, rest)))
+            return true;
+        rest += length;
+    }
+    return false;
+}
+
+static const Op *find_op(Context *cx, const char *name) {
+    for (const Op *const *family = op_families; *family; family++)
+        for (const Op *op = *family; op->name; op++)
+            if (same_word(name, op->name) || has_alias(cx, op, name))
+                return op;
+    return NULL;
+}
+
+static _Noreturn void refuse_op(Context *cx, const Document *document, const Tree *name) {
+    Guess guess = guess_start(cx, name->text);
+    for (const Op *const *family = op_families; *family; family++)
+        for (const Op *op = *family; op->name; op++)
+            guess_offer(&guess, op->name);
+    FOR_EACH (block, document->blocks)
+        guess_offer(&guess, (*block)->name->text);
+    fail_at(cx, name->at, NULL, "there is no op or block %s%s", tree_describe(cx, name),
+            guess_advice(&guess));
+}
+
+static const char *owner_of(Context *cx, const Statement *statement) {
+    return statement->op ? statement->op->name
+                         : format(cx, "the block '%s'", statement->block->name->text);
+}
+
+static const Key *own_keys(const Statement *statement) {
+    return statement->op ? statement->op->keys : block_use_keys;
+}
+
+static const Tree *params_of(const Statement *statement) {
+    return statement->block ? tree_get(statement->block->keys, "params") : NULL;
+}
+
+/* PyTorch's constructors have to be told these. */
+static bool is_input_size(const char *name) {
+    static const char *const names[] = {"in_channels", "in_features", "num_channels",
+                                        "num_features", "normalized_shape"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static _Noreturn void refuse_key(Context *cx, const Statement *statement, const Tree *name) {
+    Guess guess = guess_start(cx, name->text);
+    const Tree *params = params_of(statement);
+    for (int i = 0; params && i < params->items.count; i++)
+        guess_offer(&guess, params->items.items[i].key->text);
+    for (const Key *key = own_keys(statement); key && key->name; key++)
+        guess_offer(&guess, key->name);
+    for (const Key *key = layer_keys; key->name; key++)
+        guess_offer(&guess, key->name);
+    const char *advice = guess_advice(&guess);
+    if (statement->op && is_input_size(name->text))
+        advice = "; remove it, since the size comes from the input";
+    else if (strchr(name->text, ':'))
+        advice = "; put a space after the colon";
+    else if (*name->text >= '0' && *name->text <= '9')
+        advice = "; a list needs brackets, and a decimal a point";
+    fail_at(cx, name->at, NULL, "%s has no key %s%s", owner_of(cx, statement),
+            tree_describe(cx, name), advice);
+}
+
+static void check_keys(Context *cx, const Statement *statement, const Tree *layer) {
+    FOR_EACH (item, layer->items) {
+        const char *name = item->key->text;
+        const Key *key = key_find(layer_keys, name);
+        key = key ? key : key_find(own_keys(statement), name);
+        if (key)
+            key_check_value(cx, key, item->value);
+        else if (!tree_get(params_of(statement), name))
+            refuse_key(cx, statement, item->key);
+    }
+    keys_check_required(cx, layer, own_keys(statement), statement->op ? statement->op->name : "");
+}
+
+static const Tree *op_name(Context *cx, const Tree *layer) {
+    const Tree *name = layer->kind == TREE_MAPPING ? tree_get(layer, "op") : layer;
+    if (!name)
+        fail_at(cx, layer->at, NULL, "a layer needs the key 'op', as in {op: conv2d, ...}");
+    if (name->kind != TREE_SCALAR)
+        fail_at(cx, name->at, NULL, "expected the name of an op or a block, found %s",
+                tree_describe(cx, name));
+    return name;
+}
+
+static Statement statement_read(Context *cx, const Document *document, Tree *layer) {
+    const Tree *name = op_name(cx, layer);
+    Statement statement = {.at = layer->at, .keys = layer};
+    statement.block = table_get(&document->blocks_by_name, name->text);
+    statement.op = statement.block ? NULL : find_op(cx, name->text);
+    if (!statement.block && !statement.op)
+        refuse_op(cx, document, name);
+    check_keys(cx, &statement, layer);
+    return statement;
+}
+
+StatementList statements_read(Context *cx, const Document *document, const Tree *layers) {
+    StatementList statements = {0};
+    FOR_EACH (item, layers->items) {
+        Statement statement = statement_read(cx, document, item->value);
+        PUSH(cx, statements, statement);
+    }
+    return statements;
+}

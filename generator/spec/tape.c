@@ -1,0 +1,153 @@
+#include "spec/tape.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+
+Tensor *tape_record(Tape *tape, Tensor *result, Adjoint *adjoint, const void *step, size_t size) {
+    Graph *graph = tape->graph;
+    if (graph->backward && graph->phase == PHASE_FORWARD) {
+        const void *copy = memcpy(context_alloc(graph->cx, 1, size), step, size);
+        PUSH(graph->cx, tape->entries, (TapeEntry){adjoint, copy, result, graph->origin});
+    }
+    return result;
+}
+
+TapeMark tape_mark(const Tape *tape) {
+    return (TapeMark){tape->graph->nodes.count, tape->entries.count};
+}
+
+bool tape_wants(const Tape *tape, const Tensor *tensor) {
+    return tensor && tape->gradients[tensor->id].wanted;
+}
+
+DType tape_dtype(const Tape *tape, const Tensor *tensor) {
+    return tape->gradients[tensor->id].from_input ? tape->graph->dtype : DTYPE_F32;
+}
+
+void tape_add(Tape *tape, const Tensor *tensor, Tensor *term) {
+    if (tape_wants(tape, tensor))
+        PUSH(tape->graph->cx, tape->gradients[tensor->id].terms, term);
+}
+
+static void find_wanted(Tape *tape, const TensorList *trained) {
+    Graph *graph = tape->graph;
+    tape->gradients = NEW_ARRAY(graph->cx, Gradient, graph->tensors.count);
+    FOR_EACH (tensor, *trained)
+        tape->gradients[(*tensor)->id] =
+            (Gradient){.wanted = true, .from_input = (*tensor)->role == TENSOR_INPUT};
+    TensorList reads = {0};
+    FOR_EACH (node, graph->nodes) {
+        Gradient result = {0};
+        reads.count = 0;
+        list_reads(graph->cx, *node, &reads);
+        FOR_EACH (read, reads) {
+            result.wanted |= tape->gradients[(*read)->id].wanted;
+            result.from_input |= tape->gradients[(*read)->id].from_input;
+        }
+        for (int i = 0; i < (*node)->store_count; i++)
+            tape->gradients[(*node)->stores[i].access->tensor->id] = result;
+    }
+}
+
+static const Expr *load(Graph *graph, const Node *node, Tensor *tensor) {
+    return expr_load(graph->cx, node_access(graph, node, tensor), 0);
+}
+
+/* The sum of a tensor's terms, which it gives up; NULL if it has none. */
+static Tensor *take_gradient(Tape *tape, const Tensor *tensor) {
+    Graph *graph = tape->graph;
+    TensorList terms = tape->gradients[tensor->id].terms;
+    Tensor *total = terms.count ? terms.items[0] : NULL;
+    for (int next = 1; next < terms.count;) {
+        Node *node = graph_add_node(graph, NODE_MAP, &tensor->shape);
+        const Expr *sum = load(graph, node, total);
+        for (int64_t end = min64(next + MAX_CORE_OPERANDS - 1, terms.count); next < end; next++)
+            sum = expr_binary(graph->cx, EXPR_ADD, sum, load(graph, node, terms.items[next]));
+        total =
+            node_store(graph, node, next < terms.count ? DTYPE_F32 : tape_dtype(tape, tensor), sum);
+    }
+    tape->gradients[tensor->id].terms = (TensorList){0};
+    return total;
+}
+
+static Tensor *add_port(Graph *graph, TensorRole role, Tensor *primal) {
+    DType dtype = primal->role == TENSOR_WEIGHT ? DTYPE_F32 : graph->dtype;
+    graph->origin = primal->origin;
+    Tensor *port = graph_add_tensor(graph, role, dtype, &primal->shape);
+    port->name = format(graph->cx, "grad.%s", primal->name);
+    port->gradient_of = primal;
+    port->sharded = primal->sharded;
+    return port;
+}
+
+/* An output is a copy; its gradient is the port's, copied the other way. */
+static void seed(Tape *tape, Tensor *output) {
+    Graph *graph = tape->graph;
+    Tensor *port = add_port(graph, TENSOR_INPUT, output);
+    const Tensor *source = output->producer->stores[0].value->access->tensor;
+    if (!tape_wants(tape, source))
+        return;
+    Node *node = graph_add_node(graph, NODE_MAP, &source->shape);
+    tape_add(tape, source, node_store(graph, node, graph->dtype, load(graph, node, port)));
+}
+
+static void deliver(Tape *tape, Tensor *port) {
+    Graph *graph = tape->graph;
+    graph->origin = port->origin;
+    Tensor *gradient = take_gradient(tape, port->gradient_of);
+    Node *node = graph_add_node(graph, NODE_MAP, &port->shape);
+    node_store_into(graph, node, port,
+                    gradient ? load(graph, node, gradient) : expr_const(graph->cx, 0));
+}
+
+static void play_entry(Tape *tape, const TapeEntry *entry) {
+    tape->graph->origin = entry->origin;
+    Tensor *gradient = take_gradient(tape, entry->result);
+    if (gradient)
+        entry->adjoint(tape, entry->step, gradient);
+}
+
+/* How far the tape has been played. Each list shrinks from its end. */
+typedef struct {
+    int entries, reruns;
+    TensorList ports; /* the gradients to deliver, in the order of their primals */
+} Playback;
+
+/* A weight's gradient is whole once all entries since the weight's first use are played. */
+static void deliver_since(Tape *tape, Playback *playback, int first_id) {
+    TensorList *ports = &playback->ports;
+    while (ports->count && ports->items[ports->count - 1]->gradient_of->id > first_id)
+        deliver(tape, ports->items[--ports->count]);
+}
+
+static void play_back_to(Tape *tape, Playback *playback, int first_entry) {
+    while (playback->entries > first_entry) {
+        const Rerun *rerun = playback->reruns ? &tape->reruns.items[playback->reruns - 1] : NULL;
+        if (rerun && rerun->end.entries == playback->entries) {
+            int first_reader = tape->graph->nodes.count;
+            playback->reruns--;
+            play_back_to(tape, playback, rerun->start.entries);
+            rerun_insert(tape->graph, rerun, first_reader);
+            continue;
+        }
+        const TapeEntry *entry = &tape->entries.items[--playback->entries];
+        deliver_since(tape, playback, entry->result->id);
+        play_entry(tape, entry);
+    }
+}
+
+void tape_play(Tape *tape, const TensorList *outputs, const TensorList *trained) {
+    Graph *graph = tape->graph;
+    Playback playback = {.entries = tape->entries.count, .reruns = tape->reruns.count};
+    find_wanted(tape, trained);
+    graph->phase = PHASE_BACKWARD;
+    FOR_EACH (output, *outputs)
+        seed(tape, *output);
+    FOR_EACH (tensor, *trained) {
+        Tensor *port = add_port(graph, TENSOR_OUTPUT, *tensor);
+        PUSH(graph->cx, playback.ports, port);
+    }
+    play_back_to(tape, &playback, 0);
+    deliver_since(tape, &playback, -1);
+}
