@@ -56,6 +56,7 @@ function(_spgen_find_name spec)
     cmake_path(GET spec STEM LAST_ONLY name)
   endif()
   string(MAKE_C_IDENTIFIER "${name}" name)
+  string(REGEX REPLACE "^_+" "model_" name "${name}")
   set(name "${name}" PARENT_SCOPE)
 endfunction()
 

@@ -1,3 +1,5 @@
+add_custom_target(spgen_runners)
+
 # A runner carries the whole runtime and exports it to the model that it loads.
 function(add_runner flavour)
   set(runner spgen_runner_${flavour})
@@ -11,6 +13,7 @@ function(add_runner flavour)
     INSTALL_RPATH_USE_LINK_PATH ON
     OUTPUT_NAME runner-${flavour}
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec/spgen$<0:>")
+  add_dependencies(spgen_runners ${runner})
 endfunction()
 
 if(TARGET spgen_runtime_sim)

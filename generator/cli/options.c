@@ -47,7 +47,7 @@ static const Option *find_option(const Parser *parser, const char *word) {
 }
 
 static void require_choice(Context *cx, const Option *option, const char *value) {
-    if (strchr(option->value, '|') &&
+    if (option->value && strchr(option->value, '|') &&
         (strchr(value, '|') ||
          !strstr(format(cx, "|%s|", option->value), format(cx, "|%s|", value))))
         fail(cx, "%s takes %s, not '%s'", option->name, option->value, value);

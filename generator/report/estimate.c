@@ -47,7 +47,7 @@ static Preset find_preset(Context *cx, const Preset *presets, const char *name, 
 
 const Machine *machine_named(Context *cx, const char *gpu, const char *link) {
     Preset chip = find_preset(cx, gpus, gpu, "GPU", "TFLOP/s,GB/s");
-    Preset wire = find_preset(cx, links, link ? link : links[0].name, "link", "GB/s,microseconds");
+    Preset wire = find_preset(cx, links, link ? link : "nvlink", "link", "GB/s,microseconds");
     Machine *machine = NEW(cx, Machine);
     *machine = (Machine){
         .gpu = chip.name,

@@ -1,0 +1,78 @@
+"""The command line itself: help, version, mistakes, and that the manuals cover it."""
+
+import json
+import re
+
+from harness import SOURCE, Case, main
+
+COMMANDS = ["generate", "plan", "run", "check", "bench", "schema"]
+
+
+class Arguments(Case):
+    def test_version(self):
+        self.assertRegex(self.spgen("--version").stdout, r"^spgen \d+\.\d+\.\d+\n$")
+
+    def test_help_names_every_command(self):
+        for words in (["--help"], ["-h"], ["help"]):
+            for command in COMMANDS:
+                self.assertIn(command, self.spgen(*words).stdout)
+
+    def test_each_command_has_its_own_help(self):
+        self.assertIn("--reference", self.spgen("check", "--help").stdout)
+        self.assertNotIn("--reference", self.spgen("help", "run").stdout)
+
+    def test_manuals_have_every_option_and_variable(self):
+        helps = "".join(self.spgen(command, "--help").stdout for command in COMMANDS)
+        sources = "".join(path.read_text() for path in (SOURCE / "generator/cli").glob("*.c"))
+        words = set(re.findall(r"--[a-z-]+", helps) + re.findall(r'"(SPGEN_\w+)"', sources))
+        self.assertGreater(len(words), 30)
+        for page in ("commands.md", "spgen.1.in"):
+            text = (SOURCE / "docs" / page).read_text().replace("\\-", "-")
+            self.assertEqual(words - set(re.findall(r"--[a-z-]+|SPGEN_\w+", text)), set(), page)
+
+    def test_spellings_of_a_value(self):
+        for words in (
+            ["-Dheight=9"],
+            ["-D", "height=9"],
+            ["--define=height=9"],
+            ["--define", "height=9"],
+        ):
+            plan = json.loads(self.spgen("plan", *words, "--json", "--", "filters.yaml").stdout)
+            self.assertEqual(plan["inputs"][0]["shape"], [1, 1, 9, 5])
+
+    def test_mistakes(self):
+        for line, saying in {
+            "": "no spec",
+            "filters.yaml": "-o",
+            "absent.yaml -o out": "absent.yaml",
+            "chek filters.yaml": "did you mean 'check'",
+            "plan filters.yaml --rank 2": "did you mean '--ranks'",
+            "plan filters.yaml --reference r": "not an option of spgen plan",
+            "plan filters.yaml --ranks": "--ranks needs a value",
+            "plan filters.yaml --ranks 0": "rank",
+            "plan filters.yaml --json=1": "takes no value",
+            "plan filters.yaml --json --svg": "exclude each other",
+            "plan filters.yaml --arch sm_75": "sm_80",
+            "plan filters.yaml --link pcie": "needs --gpu",
+            "plan filters.yaml --gpu abacus": "h200",
+            "plan filters.yaml more.yaml": "unexpected argument 'more.yaml'",
+            "check filters.yaml --on cpu": r"gpu\|sim",
+            "check filters.yaml --tolerance nan": "takes a number",
+            "bench filters.yaml --repeat 1.5": "whole number",
+            "bench filters.yaml --repeat 0": "at least 1",
+            "run filters.yaml --input x": "--output",
+            "schema filters.yaml": "unexpected",
+        }.items():
+            with self.subTest(line):
+                self.refused(*line.split(), saying=["error: ", saying])
+        self.assertEqual(self.files(), ["filters.yaml"])
+
+    def test_schema(self):
+        text = self.spgen("schema").stdout
+        self.assertIn("layers", json.loads(text)["properties"])
+        self.spgen("schema", "-o", "schema.json")
+        self.assertEqual((self.folder / "schema.json").read_text(), text)
+
+
+if __name__ == "__main__":
+    main()

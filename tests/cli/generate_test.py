@@ -1,0 +1,120 @@
+"""spgen as a step of a build."""
+
+import json
+import os
+import shutil
+
+from harness import FILTERS, HOSTILE, SOURCE, SPGEN, Case, execute, main
+
+
+class Generate(Case):
+    def contents(self, name="out"):
+        return {file: (self.folder / name / file).read_bytes() for file in self.files(name)}
+
+    def test_is_silent_and_writes_two_files(self):
+        done = self.spgen("filters.yaml", "-o", "deep/er")
+        self.assertEqual((done.stdout, done.stderr), ("", ""))
+        self.assertEqual(self.files("deep"), ["er/filters.cu", "er/filters.h"])
+
+    def test_output_does_not_depend_on_paths(self):
+        self.spgen("filters.yaml", "-o", "out")
+        self.spgen("generate", self.write("other/spec.yaml", FILTERS), "-o", self.folder / "again")
+        self.assertEqual(self.contents("out"), self.contents("again"))
+
+    def test_leaves_unchanged_files_alone(self):
+        words = ["filters.yaml", "-o", "out", "--depfile", "out/filters.d"]
+        self.spgen(*words)
+        paths = [self.folder / "out" / file for file in self.files("out")]
+        for path in paths:
+            os.utime(path, (1, 1))
+        self.spgen(*words)
+        self.assertEqual([path.stat().st_mtime for path in paths], [1, 1, 1])
+        self.spgen(*words, "-Dheight=50")
+        self.assertNotEqual((self.folder / "out/filters.cu").stat().st_mtime, 1)
+
+    def test_name_and_list_of_outputs(self):
+        words = ["filters.yaml", "-o", "a b", "--name", "other"]
+        self.assertEqual(self.spgen(*words, "--list-outputs").stdout, "a b/other.h\na b/other.cu\n")
+        self.assertEqual(self.files(), ["filters.yaml"])
+        self.spgen(*words)
+        self.assertIn(b"other_create", self.contents("a b")["other.h"])
+
+    def test_validate_only(self):
+        self.assertEqual(self.spgen("filters.yaml", "--validate-only").stdout, "")
+        self.write("bad.yaml", FILTERS.replace("relu", "rule"))
+        self.refused("bad.yaml", "--validate-only", "-o", "out", saying=r"bad.yaml:11:\d+: error")
+        self.assertEqual(self.files(), ["bad.yaml", "filters.yaml"])
+
+    def test_make_understands_the_depfile(self):
+        name = r"blocks #1 $x: a\ b.yaml"
+        blocks = self.write(name, "blocks: {twice: {layers: [relu, relu]}}")
+        self.write("my spec.yaml", f"include: {json.dumps(name)}\n{FILTERS}  - twice\n")
+        self.spgen("my spec.yaml", "-o", "out dir", "--depfile", "deps")
+        self.write("Makefile", "out\\ dir/filters.cu:\n\tfalse\ninclude deps\n")
+        execute("make", "-q", folder=self.folder)
+        later = blocks.stat().st_mtime + 100
+        os.utime(blocks, (later, later))
+        execute("make", "-q", folder=self.folder, status=1)
+
+    def test_depfile_refuses_what_make_would_run(self):
+        for name in ("a;touch b.yaml", "a\n\ttouch b.yaml"):
+            self.write(name, "blocks: {twice: {layers: [relu, relu]}}")
+            self.write("spec.yaml", f"include: {json.dumps(name)}\n{FILTERS}")
+            self.refused("spec.yaml", "-o", "out", "--depfile", "out/deps", saying="depfile")
+            self.assertEqual(self.files("out"), [])
+
+    def test_name_cannot_leave_the_folder(self):
+        self.write("spec.yaml", FILTERS.replace("name: filters", "name: ../../escaped"))
+        self.spgen("spec.yaml", "-o", "a/b/out", status=2)
+        self.spgen("filters.yaml", "-o", "a/b/out", "--name", "../escaped", status=2)
+        self.assertEqual(self.files(), ["filters.yaml", "spec.yaml"])
+
+    def test_hostile_names_stay_text_in_c(self):
+        name = json.dumps(HOSTILE + "\n#error escaped\n/*\\")
+        spec = FILTERS.replace("name: first", f"name: {name}").replace(" y:", f" {name}:")
+        self.spgen(self.write("spec.yaml", spec), "-o", "out")
+        includes = [f"-I{SOURCE}/runtime/include", f"-I{SOURCE}/runtime/sim/include"]
+        strict = ["-fsyntax-only", "-trigraphs", "-Wcomment", "-Werror", "-x", "c"]
+        execute("cc", *strict, *includes, "out/filters.cu", folder=self.folder)
+
+    def test_full_disk_keeps_the_old_files(self):
+        self.spgen("filters.yaml", "-o", "out")
+        before = self.contents()
+        room_for_the_header = len(before["filters.h"]) + 100
+        self.refused(
+            *["filters.yaml", "-o", "out", "-Dheight=50"],
+            file_limit=room_for_the_header,
+            status=3,
+            saying="cannot write out/filters.cu",
+        )
+        self.assertEqual(self.contents(), before)
+
+    def test_full_standard_output(self):
+        done = execute("sh", "-c", '"$0" schema >/dev/full', SPGEN, status=3)
+        self.assertIn("No space left", done.stderr)
+
+    def test_unusable_places(self):
+        self.refused("filters.yaml", "-o", "filters.yaml/out", saying="Not a directory")
+        self.refused("filters.yaml", "-o", "out", "--depfile", "no/deps", saying="no/deps")
+        self.assertEqual(self.files(), ["filters.yaml"])
+
+    def test_writes_through_links_and_pipes(self):
+        target = self.write("real.txt", "old")
+        (self.folder / "link.txt").symlink_to(target)
+        self.spgen("plan", "filters.yaml", "-o", "link.txt")
+        self.assertTrue((self.folder / "link.txt").is_symlink())
+        os.mkfifo(self.folder / "pipe")
+        reader = os.open(self.folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+        self.addCleanup(os.close, reader)
+        self.spgen("plan", "filters.yaml", "-o", "pipe")
+        self.assertEqual(os.read(reader, 1 << 16), target.read_bytes())
+
+    def test_needs_no_other_part_of_the_installation(self):
+        lone = shutil.copy(SPGEN, self.folder)
+        execute(lone, "filters.yaml", "-o", "out", folder=self.folder, env={"PATH": ""})
+        done = execute(lone, "check", "filters.yaml", folder=self.folder, status=3)
+        self.assertIn("runner-sim", done.stderr)
+
+
+if __name__ == "__main__":
+    main()
