@@ -3,11 +3,17 @@
 #include "files/files.h"
 #include "shape.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Keys are compared by no more than this many characters. */
-enum { COMPARED_LENGTH = 255 };
+/* Keys are compared by as many of their last characters as a word has bits. */
+enum { COMPARED_LENGTH = 64 };
+
+typedef struct {
+    uint64_t places[UCHAR_MAX + 1]; /* of each character */
+    int length;
+} Pattern;
 
 static bool same_apart_from_ones(const sp_tensor *tensor, const sp_wanted_tensor *wanted) {
     for (int t = 0, w = 0;; t++, w++) {
@@ -30,25 +36,32 @@ static bool matches(const sp_tensor *tensor, const sp_wanted_tensor *wanted) {
     return same_apart_from_ones(tensor, wanted);
 }
 
-/* The edit distance, or `limit` if it is no less. */
-static int64_t distance(const char *a, const char *b, int64_t limit) {
-    for (; *a && *a == *b; a++)
-        b++;
-    int64_t row[COMPARED_LENGTH + 1], columns = (int64_t)strnlen(b, COMPARED_LENGTH);
-    for (int64_t j = 0; j <= columns; j++)
-        row[j] = j;
-    for (int64_t i = 0; a[i] && i < COMPARED_LENGTH; i++) {
-        int64_t diagonal = row[0]++, least = row[0];
-        for (int64_t j = 1; j <= columns; j++) {
-            int64_t replaced = diagonal + (a[i] != b[j - 1]);
-            diagonal = row[j];
-            row[j] = sp_min(replaced, sp_min(row[j], row[j - 1]) + 1);
-            least = sp_min(least, row[j]);
-        }
-        if (least >= limit)
-            return limit;
+static const unsigned char *compared_part(const char *key) {
+    return (const unsigned char *)key + sp_max((int64_t)strlen(key) - COMPARED_LENGTH, 0);
+}
+
+static Pattern pattern_of(const char *key) {
+    Pattern pattern = {.length = 0};
+    for (const unsigned char *at = compared_part(key); *at; at++)
+        pattern.places[*at] |= UINT64_C(1) << pattern.length++;
+    return pattern;
+}
+
+/* The edit distance by Myers's method, in which a column of the usual table is two words: where it
+ * rises and where it falls. With the wrong checkpoint, thousands of keys meet thousands. */
+static int distance(const Pattern *pattern, const char *key) {
+    uint64_t rises = UINT64_MAX, falls = 0, last = UINT64_C(1) << sp_max(pattern->length - 1, 0);
+    int score = pattern->length;
+    for (const unsigned char *at = compared_part(key); *at; at++) {
+        uint64_t equal = pattern->places[*at];
+        uint64_t level = (((equal & rises) + rises) ^ rises) | equal | falls;
+        uint64_t gains = falls | ~(level | rises), losses = rises & level;
+        score += ((gains & last) != 0) - ((losses & last) != 0);
+        gains = gains << 1 | 1;
+        rises = losses << 1 | ~(level | gains);
+        falls = gains & level;
     }
-    return sp_min(row[columns], limit);
+    return score;
 }
 
 /* Whether `key` is `tail` under some prefix, as "vae.conv.bias" is "conv.bias". */
@@ -60,18 +73,18 @@ static bool has_tail(const char *key, const char *tail) {
 
 /* A tensor that is wanted under its own key is no candidate for another. */
 static const char *nearest_key(const sp_tensor_file *file, const bool *claimed, const char *key) {
+    Pattern pattern = pattern_of(key);
     const char *nearest = NULL;
-    int64_t least = INT64_MAX;
-    for (int i = 0; i < sp_tensor_file_count(file); i++) {
+    for (int i = 0, least = INT_MAX; i < sp_tensor_file_count(file); i++) {
         const char *candidate = file->tensors[i].key;
-        if (!claimed[i] && (has_tail(candidate, key) || has_tail(key, candidate)))
+        if (claimed[i])
+            continue;
+        if (has_tail(candidate, key) || has_tail(key, candidate))
             return candidate;
-    }
-    for (int i = 0; i < sp_tensor_file_count(file); i++) {
-        int64_t apart = claimed[i] ? least : distance(key, file->tensors[i].key, least);
+        int apart = distance(&pattern, candidate);
         if (apart < least) {
             least = apart;
-            nearest = file->tensors[i].key;
+            nearest = candidate;
         }
     }
     return nearest;
