@@ -24,7 +24,7 @@ set(sources
 if(SPGEN_HAVE_MPI)
   list(APPEND sources src/comm/staged_backend.c src/comm/start.c)
 else()
-  list(APPEND sources src/comm/start_alone.c)
+  set_source_files_properties(src/comm/comm.c PROPERTIES COMPILE_DEFINITIONS SP_WITHOUT_MPI)
 endif()
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/src/device/kernels.cu")
 

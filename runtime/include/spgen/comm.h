@@ -40,8 +40,8 @@ sp_status sp_comm_create(sp_comm **comm, const sp_comm_options *options);
  * order, which may outlive the parent. A negative color leaves the rank alone, with NULL. */
 sp_status sp_comm_split(sp_comm **group, sp_comm *parent, int color);
 
-/* Collective; blocks until the communication under way is done. Destroy first any CUDA graph that
- * captured some. */
+/* Collective; blocks. First synchronise the streams that communicate, and destroy any CUDA graph
+ * that does. */
 void sp_comm_destroy(sp_comm *comm);
 
 /* Local. */

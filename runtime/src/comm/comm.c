@@ -1,6 +1,6 @@
 /* A communicator's life: from creation to being destroyed or aborted. */
 #include "comm/backend.h"
-#include "fail_cuda.h"
+#include "fail.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -15,6 +15,12 @@ sp_status sp_comm_new(sp_comm **comm, int rank, int size, const sp_comm_options 
     sp_comm_set_timeout(*comm, options ? options->timeout_seconds : 0);
     return SP_OK;
 }
+
+#ifdef SP_WITHOUT_MPI
+sp_status sp_comm_create(sp_comm **comm, const sp_comm_options *options) {
+    return sp_comm_new(comm, 0, 1, options);
+}
+#endif
 
 void sp_comm_attach(sp_comm *comm, const sp_backend *backend, void *state) {
     comm->backend = backend;
