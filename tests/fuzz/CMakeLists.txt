@@ -48,3 +48,5 @@ endfunction()
 
 spgen_fuzzer(safetensors LIBRARIES spgen_files)
 spgen_fuzzer(npy LIBRARIES spgen_files)
+spgen_fuzzer(spec LIBRARIES spgen_spec spgen_graph spgen_base RUNS 2000)
+spgen_fuzzer(expression LIBRARIES spgen_spec spgen_graph spgen_base RUNS 5000)
