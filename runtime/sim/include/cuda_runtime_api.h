@@ -24,6 +24,8 @@
 #define cudaDeviceReset sp_sim_cudaDeviceReset
 #define cudaMalloc sp_sim_cudaMalloc
 #define cudaFree sp_sim_cudaFree
+#define cudaMallocAsync sp_sim_cudaMallocAsync
+#define cudaFreeAsync sp_sim_cudaFreeAsync
 #define cudaMallocHost sp_sim_cudaMallocHost
 #define cudaHostAlloc sp_sim_cudaHostAlloc
 #define cudaFreeHost sp_sim_cudaFreeHost
@@ -185,6 +187,8 @@ cudaError_t cudaDeviceReset(void);
 
 cudaError_t cudaMalloc(void **memory, size_t bytes);
 cudaError_t cudaFree(void *memory);
+cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t stream);
+cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream);
 cudaError_t cudaMallocHost(void **memory, size_t bytes);
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags);
 cudaError_t cudaFreeHost(void *memory);

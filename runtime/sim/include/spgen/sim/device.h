@@ -30,10 +30,8 @@
 #define gridDim (*(const dim3 *)&sp_sim_place.grid_size)
 
 /* Lines tell calls apart. Return addresses would not: optimisers duplicate and merge calls. */
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): CUDA's names
 #define __syncthreads() sp_sim_sync_block(__LINE__)
 #define __syncwarp() sp_sim_sync_warp(__LINE__)
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #define sp_shuffle_xor(...) sp_sim_shuffle_xor(__LINE__, __VA_ARGS__)
 #define sp_ldmatrix(...) sp_sim_ldmatrix(__LINE__, false, __VA_ARGS__)
 #define sp_ldmatrix_trans(...) sp_sim_ldmatrix(__LINE__, true, __VA_ARGS__)

@@ -1,0 +1,47 @@
+set(SPGEN_CUTLASS_INCLUDE_DIR "" CACHE PATH "CUTLASS's headers, for the test of fragment layouts")
+
+# The wrappers: one .cu file and one test, against each authority and on each kind of machine.
+add_library(sim_wrappers OBJECT wrappers.cu wrappers_test.c)
+set_source_files_properties(wrappers.cu PROPERTIES
+  LANGUAGE C COMPILE_OPTIONS "${SPGEN_SIM_KERNEL_FLAGS}")
+target_link_libraries(sim_wrappers PUBLIC spgen_sim CMocka::CMocka)
+spgen_test(sim_wrappers_test SOURCES layouts_ptx.c LIBRARIES sim_wrappers)
+
+# These objects take the place of the library's.
+set(sim "${PROJECT_SOURCE_DIR}/runtime/sim")
+spgen_test(sim_portable_test
+  SOURCES layouts_ptx.c "${sim}/kernel/fiber.c" "${sim}/kernel/multiply.c" LIBRARIES sim_wrappers)
+target_include_directories(sim_portable_test PRIVATE "${sim}")
+target_compile_definitions(sim_portable_test PRIVATE SIM_PORTABLE)
+
+function(skipped_test name reason)
+  spgen_test(${name} COMMAND sh -c "echo 'skipped: ${reason}' && exit 77" ${ARGN})
+endfunction()
+
+function(nvcc_object object source)
+  add_custom_command(OUTPUT ${object}
+    COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" ${ARGN} -Xcompiler=-fPIC
+      "-I${PROJECT_SOURCE_DIR}/runtime/include"
+      -MD -MF ${object}.d -MT "${CMAKE_CURRENT_BINARY_DIR}/${object}"
+      -c "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o ${object}
+    DEPENDS ${source} DEPFILE ${object}.d VERBATIM)
+endfunction()
+
+find_path(SPGEN_CUTE cute/tensor.hpp NO_CACHE
+  HINTS "${SPGEN_CUTLASS_INCLUDE_DIR}" ENV CUTLASS_DIR PATH_SUFFIXES include)
+if(SPGEN_HAVE_CUDA AND SPGEN_CUTE)
+  nvcc_object(layouts_cute.o layouts_cute.cpp -std=c++17 -O1 -w "-I${SPGEN_CUTE}")
+  spgen_test(sim_cute_test SOURCES layouts_cute.o LIBRARIES sim_wrappers stdc++)
+else()
+  skipped_test(sim_cute_test "needs nvcc and SPGEN_CUTLASS_INCLUDE_DIR")
+endif()
+
+if(SPGEN_HAVE_CUDA)
+  nvcc_object(wrappers_gpu.o wrappers.cu "-gencode=arch=compute_80,code=[sm_80,compute_80]"
+    --Werror=all-warnings -Xcompiler=-fno-exceptions,-fno-threadsafe-statics)
+  spgen_test(gpu_wrappers_test GPU
+    SOURCES wrappers_test.c layouts_ptx.c wrappers_gpu.o LIBRARIES CUDA::cudart)
+  target_include_directories(gpu_wrappers_test PRIVATE "${PROJECT_SOURCE_DIR}/runtime/include")
+else()
+  skipped_test(gpu_wrappers_test "built without CUDA" GPU)
+endif()
