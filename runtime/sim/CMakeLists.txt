@@ -11,6 +11,7 @@ endif()
 set(SPGEN_SIM_KERNEL_FLAGS ${kernel_flags} CACHE INTERNAL "Flags for a .cu file, after -x c")
 
 add_library(spgen_sim STATIC
+  cublaslt/calls.c cublaslt/matmul.c
   host/call.c host/capture.c host/device.c host/graph.c host/guard.c host/launch.c host/memory.c
   host/queue.c host/settings.c host/stream.c host/transfer.c
   kernel/copy.c kernel/counters.c kernel/fiber.c kernel/grid.c kernel/multiply.c

@@ -1,5 +1,16 @@
 set(SPGEN_CUTLASS_INCLUDE_DIR "" CACHE PATH "CUTLASS's headers, for the test of fragment layouts")
 
+spgen_test(sim_faults_test SOURCES faults_test.c LIBRARIES spgen_sim)
+# The faults are on purpose, and the simulator must be the one to find them.
+target_compile_options(sim_faults_test PRIVATE ${SPGEN_SIM_KERNEL_FLAGS} -fno-sanitize=undefined)
+spgen_test(sim_streams_test SOURCES streams_test.c LIBRARIES spgen_sim)
+spgen_test(sim_cublaslt_test SOURCES cublaslt_test.c LIBRARIES spgen_sim)
+spgen_test(sim_nccl_alone_test SOURCES nccl_test.c LIBRARIES spgen_sim)
+if(SPGEN_HAVE_MPI)
+  spgen_test(sim_nccl_test SOURCES nccl_test.c LIBRARIES spgen_sim RANKS 5)
+  target_compile_definitions(sim_nccl_test PRIVATE WITH_MPI)
+endif()
+
 # The wrappers: one .cu file and one test, against each authority and on each kind of machine.
 add_library(sim_wrappers OBJECT wrappers.cu wrappers_test.c)
 set_source_files_properties(wrappers.cu PROPERTIES
@@ -42,6 +53,7 @@ if(SPGEN_HAVE_CUDA)
   spgen_test(gpu_wrappers_test GPU
     SOURCES wrappers_test.c layouts_ptx.c wrappers_gpu.o LIBRARIES CUDA::cudart)
   target_include_directories(gpu_wrappers_test PRIVATE "${PROJECT_SOURCE_DIR}/runtime/include")
+  spgen_test(gpu_cublaslt_test GPU SOURCES cublaslt_test.c LIBRARIES CUDA::cublasLt CUDA::cudart)
 else()
   skipped_test(gpu_wrappers_test "built without CUDA" GPU)
 endif()

@@ -9,7 +9,11 @@
 
 #include <cmocka.h>
 #include <cuda_runtime_api.h>
+#include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
+
+enum { SKIPPED = 77 };
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -22,6 +26,14 @@ static inline void expect_error(cudaError_t got, cudaError_t wanted, const char 
     if (got != wanted || !strstr(cudaGetErrorString(got), text))
         fail_msg("%s:%d: %s (%s), expected %s (%s)", file, line, cudaGetErrorName(got),
                  cudaGetErrorString(got), cudaGetErrorName(wanted), text);
+}
+
+static inline bool have_device(void) {
+    int devices = 0;
+    if (cudaGetDeviceCount(&devices) == cudaSuccess && devices > 0)
+        return true;
+    puts("skipped: no GPU");
+    return false;
 }
 
 /* It lasts until reset_device(). */

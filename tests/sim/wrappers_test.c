@@ -3,9 +3,7 @@
 #include "layouts.h"
 #include "wrappers.h"
 
-#include <stdio.h>
-
-enum { SKIPPED = 77, NOT_A_NUMBER = 0x7fff, SIGN = 0x8000 };
+enum { NOT_A_NUMBER = 0x7fff, SIGN = 0x8000 };
 
 static const int mantissa_bits[FORMATS] = {[F16] = 10, [BF16] = 7};
 
@@ -277,11 +275,8 @@ TEST(rounding_does_not_depend_on_the_tiling) {
 }
 
 int main(void) {
-    int devices = 0;
-    if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) {
-        puts("skipped: no GPU");
+    if (!have_device())
         return SKIPPED;
-    }
     const struct CMUnitTest tests[] = {
         CASE(every_thread_runs_with_its_indices),
         CASE(floats_move_unchanged),

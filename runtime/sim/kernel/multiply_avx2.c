@@ -118,14 +118,20 @@ AVX2_INLINE void store_sums(float (*const *lanes)[4], int tile, __m256 upper, __
     _mm256_storeu2_m128(lanes[3][tile], lanes[1][tile], lower);
 }
 
+/* All 16 registers are in use. Given the intrinsic, compilers reorder the steps and then spill. */
+AVX2_INLINE void add_product(__m256 *sum, __m256 a, __m256 b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(*sum) : "x"(a), "x"(b));
+}
+
 AVX2_INLINE void accumulate(__m256 sums[STRIP][MAX_PANEL], const float *a, const __m256 *b,
                             int width) {
+    const __m256 terms[MAX_PANEL] = {b[0], b[1], b[width - 1]};
     UNROLL
     for (int r = 0; r < STRIP; r++) {
-        const __m256 factor = _mm256_broadcast_ss(&a[8 * r]);
+        const __m256 factor = _mm256_set1_ps(a[8 * r]);
         UNROLL
         for (int j = 0; j < width; j++)
-            sums[r][j] = _mm256_fmadd_ps(factor, b[j], sums[r][j]);
+            add_product(&sums[r][j], factor, terms[j]);
     }
 }
 

@@ -1,9 +1,6 @@
 #include <spgen/device.h>
 #include <string.h>
 
-typedef uint16_t halves __attribute__((vector_size(16)));
-typedef uint32_t words __attribute__((vector_size(32)));
-
 enum { F32_INFINITY = 0x7f800000, F16_INFINITY = 0x7c00, BIAS_GAP = (127 - 15) << 23 };
 
 float sp_sim_widen_f16(uint16_t bits) {
@@ -28,28 +25,21 @@ uint16_t sp_sim_narrow_f16(float value) {
     return (uint16_t)(sign | (bits + 0xfffU + (bits >> 13 & 1U)) >> 13);
 }
 
-void sp_sim_load8_f16(float v[8], const sp_f16 *from) {
-    sp_sim_require_aligned(from, 16);
-    for (int i = 0; i < 8; i++)
-        v[i] = sp_sim_widen_f16(from[i].bits);
-}
-
-void sp_sim_store8_f16(sp_f16 *to, const float v[8]) {
-    sp_sim_require_aligned(to, 16);
-    for (int i = 0; i < 8; i++)
-        to[i].bits = sp_sim_narrow_f16(v[i]);
-}
-
-void sp_sim_load8_bf16(float v[8], const sp_bf16 *from) {
-    sp_sim_require_aligned(from, 16);
-    halves narrow;
-    memcpy(&narrow, from, sizeof narrow);
-    const words wide = __builtin_convertvector(narrow, words) << 16;
-    memcpy(v, &wide, sizeof wide);
-}
-
-void sp_sim_store8_bf16(sp_bf16 *to, const float v[8]) {
-    sp_sim_require_aligned(to, 16);
-    for (int i = 0; i < 8; i++)
-        to[i].bits = sp_sim_narrow_bf16(v[i]);
-}
+/* The local copies cannot overlap anything, so the loops vectorise. */
+#define DEFINE_ACCESS(T)                                                                           \
+    void sp_sim_load8_##T(float v[8], const sp_##T *from) {                                        \
+        uint16_t bits[8];                                                                          \
+        sp_sim_require_aligned(from, 16);                                                          \
+        memcpy(bits, from, sizeof bits);                                                           \
+        for (int i = 0; i < 8; i++)                                                                \
+            v[i] = sp_sim_widen_##T(bits[i]);                                                      \
+    }                                                                                              \
+    void sp_sim_store8_##T(sp_##T *to, const float v[8]) {                                         \
+        uint16_t bits[8];                                                                          \
+        sp_sim_require_aligned(to, 16);                                                            \
+        for (int i = 0; i < 8; i++)                                                                \
+            bits[i] = sp_sim_narrow_##T(v[i]);                                                     \
+        memcpy(to, bits, sizeof bits);                                                             \
+    }
+DEFINE_ACCESS(f16)
+DEFINE_ACCESS(bf16)

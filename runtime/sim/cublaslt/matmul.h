@@ -1,0 +1,30 @@
+/* D = alpha * A * B + beta * C + bias, as stream work. */
+#ifndef SIM_MATMUL_H
+#define SIM_MATMUL_H
+
+#include <spgen/sim/kernel.h>
+
+/* Element (i, k) is data[i * outer + k * inner]. */
+typedef struct {
+    const uint16_t *data;
+    size_t outer, inner;
+} operand;
+
+/* C and D are column-major, m by n. B is indexed by column first. */
+typedef struct {
+    sp_sim_format format;
+    size_t m, n, k;
+    float alpha, beta;
+    operand a, b;
+    const void *c;
+    void *d;
+    size_t c_pitch, d_pitch;
+    bool wide;        /* C, D and the bias are f32 */
+    const void *bias; /* for each row; or NULL */
+    void *workspace;
+    size_t workspace_bytes;
+} matmul;
+
+cudaError_t sim_submit_matmul(const matmul *problem, cudaStream_t stream);
+
+#endif
