@@ -3,6 +3,9 @@
 # Contraction would round one expression differently in different kernels. Kernels view shared
 # memory through several types. -march=native only saves the call to fmaf, and changes no result.
 set(kernel_flags -std=gnu11 -O1 -fno-strict-aliasing -ffp-contract=off -fno-math-errno)
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  list(APPEND kernel_flags -fpeel-loops) # short loops over registers, as in an f32 tile
+endif()
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-march=native SPGEN_HAVE_MARCH_NATIVE)
 if(SPGEN_HAVE_MARCH_NATIVE AND NOT CMAKE_CROSSCOMPILING)

@@ -2,7 +2,7 @@ set(SPGEN_CUTLASS_INCLUDE_DIR "" CACHE PATH "CUTLASS's headers, for the test of 
 
 spgen_test(sim_faults_test SOURCES faults_test.c LIBRARIES spgen_sim)
 # The faults are on purpose, and the simulator must be the one to find them.
-target_compile_options(sim_faults_test PRIVATE ${SPGEN_SIM_KERNEL_FLAGS} -fno-sanitize=undefined)
+target_compile_options(sim_faults_test PRIVATE -fno-strict-aliasing -fno-sanitize=undefined)
 spgen_test(sim_streams_test SOURCES streams_test.c LIBRARIES spgen_sim)
 spgen_test(sim_cublaslt_test SOURCES cublaslt_test.c LIBRARIES spgen_sim)
 spgen_test(sim_nccl_alone_test SOURCES nccl_test.c LIBRARIES spgen_sim)
@@ -18,8 +18,10 @@ set_source_files_properties(wrappers.cu PROPERTIES
 target_link_libraries(sim_wrappers PUBLIC spgen_sim CMocka::CMocka)
 spgen_test(sim_wrappers_test SOURCES layouts_ptx.c LIBRARIES sim_wrappers)
 
-# These objects take the place of the library's.
+# What other machines use. These objects take the place of the library's.
 set(sim "${PROJECT_SOURCE_DIR}/runtime/sim")
+spgen_test(sim_no_mpi_test SOURCES nccl_test.c "${sim}/nccl/wire_none.c" LIBRARIES spgen_sim)
+target_include_directories(sim_no_mpi_test PRIVATE "${sim}")
 spgen_test(sim_portable_test
   SOURCES layouts_ptx.c "${sim}/kernel/fiber.c" "${sim}/kernel/multiply.c" LIBRARIES sim_wrappers)
 target_include_directories(sim_portable_test PRIVATE "${sim}")

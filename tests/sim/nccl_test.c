@@ -16,7 +16,7 @@ static cudaStream_t stream;
 
 /* The id that rank `root` makes. */
 static ncclUniqueId id_from(int root) {
-    ncclUniqueId id;
+    ncclUniqueId id = {{0}};
     if (rank == root)
         NCCL(ncclGetUniqueId(&id));
 #ifdef WITH_MPI
