@@ -71,17 +71,25 @@ static void add_note(Text *text, const Origin *use) {
     text_add(text, "'");
 }
 
-/* A long chain keeps its innermost uses and its outermost one. */
+static bool same_place(Location a, Location b) {
+    return a.source == b.source && a.line == b.line && a.column == b.column;
+}
+
+/* A long or recursive chain keeps its innermost uses and its outermost one. */
 static void add_uses(Text *text, const Origin *use) {
     int left_out = 0;
-    for (int shown = 0; use; use = use->use, shown++) {
-        if (shown >= MAX_NOTES && use->use) {
+    Location last = {0};
+    for (int shown = 0; use; use = use->use) {
+        if (use->use && (shown == MAX_NOTES || same_place(use->at, last))) {
             left_out++;
             continue;
         }
         if (left_out)
             text_printf(text, "\nnote: and %d more", left_out);
         add_note(text, use);
+        last = use->at;
+        left_out = 0;
+        shown++;
     }
 }
 

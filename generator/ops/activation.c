@@ -81,7 +81,7 @@ static const Key clamp_keys[] = {
 };
 
 const Op activation_ops[] = {
-    {"silu", lower_silu, .help = "x * sigmoid(x)", .aliases = "swish"},
+    {"silu", lower_silu, .help = "x * sigmoid(x)", .aliases = {"swish"}},
     {"relu", lower_relu, .help = "max(x, 0)"},
     {"tanh", lower_primitive, .help = "the hyperbolic tangent", .variant = EXPR_TANH},
     {"sigmoid", lower_primitive, .help = "1 / (1 + exp(-x))", .variant = EXPR_SIGMOID},

@@ -320,6 +320,6 @@ static const Key keys[] = {
 
 const Op attention_ops[] = {
     {"attention", lower, keys, .help = "softmax(q k) v, from [q, k, v]", .inputs = 3,
-     .aliases = "scaled_dot_product_attention"},
+     .aliases = {"scaled_dot_product_attention"}},
     {0},
 };

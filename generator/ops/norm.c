@@ -82,6 +82,6 @@ const Op norm_ops[] = {
     {"rms_norm", lower_row_norm, row_keys, .help = "divides by the root mean square along C",
      .variant = RMS},
     {"batch_norm", lower_batch_norm, batch_keys, .help = "normalises by running statistics",
-     .aliases = "batch_norm1d batch_norm2d batch_norm3d"},
+     .aliases = {"batch_norm1d", "batch_norm2d", "batch_norm3d"}},
     {0},
 };

@@ -90,8 +90,8 @@ static const Key keys[] = {
 
 const Op shuffle_ops[] = {
     {"depth_to_space", lower, keys, .help = "turns channels into positions", .variant = TO_SPACE,
-     .aliases = "pixel_shuffle"},
+     .aliases = {"pixel_shuffle"}},
     {"space_to_depth", lower, keys, .help = "turns positions into channels", .variant = TO_DEPTH,
-     .aliases = "pixel_unshuffle"},
+     .aliases = {"pixel_unshuffle"}},
     {0},
 };

@@ -139,6 +139,7 @@ static const Key dim_keys[] = {DIM_KEY, {0}};
 const Op slice_ops[] = {
     {"slice", lower_slice, slice_keys, .help = "a range of positions, as in Python"},
     {"split", lower_split, dim_keys, .help = "equal parts, one for each label of 'into'"},
-    {"concat", lower_concat, dim_keys, "joins the inputs end to end", ANY_INPUTS, .aliases = "cat"},
+    {"concat", lower_concat, dim_keys, "joins the inputs end to end", ANY_INPUTS,
+     .aliases = {"cat"}},
     {0},
 };

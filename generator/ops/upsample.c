@@ -108,6 +108,6 @@ static const Key keys[] = {
 };
 
 const Op upsample_ops[] = {
-    {"upsample", lower, keys, .help = "repeats or interpolates", .aliases = "interpolate"},
+    {"upsample", lower, keys, .help = "repeats or interpolates", .aliases = {"interpolate"}},
     {0},
 };

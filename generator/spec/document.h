@@ -30,11 +30,12 @@ typedef struct {
     LIST(Block *) blocks;
     Table blocks_by_name;
     StatementList layers;
+    int statement_count; /* with those of the blocks */
 } Document;
 
 const Document *document_read(Context *cx, const char *path, Bytes bytes);
 
 /* Finds the op or block of each layer in a list, and checks the layer's keys. */
-StatementList statements_read(Context *cx, const Document *document, const Tree *layers);
+StatementList statements_read(Context *cx, Document *document, const Tree *layers);
 
 #endif

@@ -6,6 +6,8 @@ enum {
     MAX_SPEC_BYTES = 4 << 20, /* with all that it includes */
     MAX_SPEC_FILES = 64,
     MAX_YAML_VALUES = 500000, /* an alias counts as all that it stands for */
+    BYTES_PER_VALUE = 16,     /* long text counts as many values */
+    MAX_TEXTS = 4096,         /* in one list of labels or paths */
     MAX_NESTING = 64,         /* of YAML, of brackets, and of block uses */
     MAX_TEXT_BYTES = 1024,    /* an expression, a name or a path */
     MAX_NAME_BYTES = 100,     /* the prefix of generated files and symbols */

@@ -14,9 +14,9 @@ typedef struct {
     Tensor *(*lower)(Layer *layer); /* adds nodes, and returns the (first) result */
     const Key *keys;
     const char *help;
-    int inputs;          /* how many it takes; 0 stands for 1 */
-    int variant;         /* tells apart ops that share `lower` */
-    const char *aliases; /* other names, between spaces */
+    int inputs;             /* how many it takes; 0 stands for 1 */
+    int variant;            /* tells apart ops that share `lower` */
+    const char *aliases[3]; /* other names, such as PyTorch's */
 } Op;
 
 /* Arrays of ops, each ended by a zeroed entry, and then NULL. Defined in ops/table.c. */

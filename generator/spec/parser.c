@@ -138,6 +138,7 @@ static void rejoin_tuple(Parser *parser, Tree *scalar) {
         if (*piece)
             text_join(&text, ", ", piece);
         open += open_brackets(piece);
+        count_values(parser, 1 + (int)(strlen(piece) / BYTES_PER_VALUE), 1);
     }
     scalar->text = text_string(&text);
 }
@@ -153,6 +154,7 @@ static Tree *parse_scalar(Parser *parser, bool in_mapping) {
     Tree *scalar = tree_scalar(parser->cx, here(parser), text);
     bool plain = at_plain_scalar(parser);
     check_tag(parser, event->data.scalar.tag);
+    count_values(parser, (int)(strlen(text) / BYTES_PER_VALUE), 1);
     if (plain && spells_null(text))
         scalar->kind = TREE_NULL;
     if (event->start_mark.line == event->end_mark.line &&

@@ -23,7 +23,12 @@ static void read_define(Context *cx, const Tree *params, const char *define, Tab
             guess_offer(&guess, params->items.items[i].key->text);
         fail(cx, "-D %s: the spec has no param '%s'%s", define, name, guess_advice(&guess));
     }
-    table_put(cx, defined, name, option_tree(cx, equals + 1));
+    Source *source = NEW(cx, Source);
+    *source = (Source){"<command line>", format(cx, "-D %s", define)};
+    int column = (int)strlen(name) + (int)sizeof "-D =";
+    Tree *value = tree_scalar(cx, (Location){source, 1, column}, equals + 1);
+    value->text_column = column;
+    table_put(cx, defined, name, value);
 }
 
 void read_params(Keys *spec, const StringList *defines) {

@@ -20,8 +20,10 @@ static const char *skip_module(const char *word) {
 
 bool same_word(const char *written, const char *known) {
     for (written = skip_module(written);; written++, known++) {
-        written += strspn(written, "_-");
-        known += strspn(known, "_-");
+        while (*written == '_' || *written == '-')
+            written++;
+        while (*known == '_' || *known == '-')
+            known++;
         if (lower(*written) != lower(*known))
             return false;
         if (!*written)

@@ -2,23 +2,19 @@
 
 #include "spec/document.h"
 #include "spec/language.h"
+#include "spec/limits.h"
 #include "spec/spelling.h"
 
-static bool has_alias(Context *cx, const Op *op, const char *name) {
-    for (const char *rest = op->aliases; rest && *rest; rest += strspn(rest, " ")) {
-        size_t length = strcspn(rest, " ");
-        if (same_word(name, format(cx, "%.*s", (int)length, rest)))
-            return true;
-        rest += length;
-    }
-    return false;
-}
-
-static const Op *find_op(Context *cx, const char *name) {
-    for (const Op *const *family = op_families; *family; family++)
-        for (const Op *op = *family; op->name; op++)
-            if (same_word(name, op->name) || has_alias(cx, op, name))
+static const Op *find_op(const char *name) {
+    for (const Op *const *family = op_families; *family; family++) {
+        for (const Op *op = *family; op->name; op++) {
+            bool found = same_word(name, op->name);
+            for (int i = 0; i < COUNT_OF(op->aliases) && op->aliases[i]; i++)
+                found = found || same_word(name, op->aliases[i]);
+            if (found)
                 return op;
+        }
+    }
     return NULL;
 }
 
@@ -103,15 +99,19 @@ static Statement statement_read(Context *cx, const Document *document, Tree *lay
     const Tree *name = op_name(cx, layer);
     Statement statement = {.at = layer->at, .keys = layer};
     statement.block = table_get(&document->blocks_by_name, name->text);
-    statement.op = statement.block ? NULL : find_op(cx, name->text);
+    statement.op = statement.block ? NULL : find_op(name->text);
     if (!statement.block && !statement.op)
         refuse_op(cx, document, name);
     check_keys(cx, &statement, layer);
     return statement;
 }
 
-StatementList statements_read(Context *cx, const Document *document, const Tree *layers) {
+StatementList statements_read(Context *cx, Document *document, const Tree *layers) {
     StatementList statements = {0};
+    document->statement_count += layers->items.count;
+    if (document->statement_count > MAX_LAYERS)
+        fail_at(cx, layers->at, NULL, "the spec lists more than the limit of %d layers",
+                MAX_LAYERS);
     FOR_EACH (item, layers->items) {
         Statement statement = statement_read(cx, document, item->value);
         PUSH(cx, statements, statement);

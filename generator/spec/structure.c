@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "spec/keys.h"
+#include "spec/limits.h"
 #include "spec/spelling.h"
 
 const Key *key_find(const Key *keys, const char *name) {
@@ -17,6 +18,9 @@ static void expect(Context *cx, const Tree *tree, bool fits, const char *name, c
 }
 
 static void check_texts(Context *cx, const Key *key, const Tree *value) {
+    if (tree_length(value) > MAX_TEXTS)
+        fail_at(cx, value->at, NULL, "'%s' has more than the limit of %d entries", key->name,
+                MAX_TEXTS);
     for (int i = 0; i < tree_length(value); i++) {
         const Tree *item = tree_item(value, i);
         expect(cx, item, item->text, key->name, "text, or a list of texts");

@@ -1,0 +1,181 @@
+"""Writes op_cases.inc: what PyTorch gives for each op, on inputs and weights from a formula.
+
+Run it with a Python that has torch, after changing CASES.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def data(name: str, *shape: int) -> Tensor:
+    """The same numbers as fill() in test_ops.c."""
+    at = torch.arange(math.prod(shape), dtype=torch.float64)
+    values = torch.sin(sum(name.encode()) + 0.37 * at * at).reshape(shape)
+    return 1.5 + values if name.endswith("running_var") else values
+
+
+def weight(*shape: int) -> Tensor:
+    return data("l.weight", *shape)
+
+
+def bias(size: int) -> Tensor:
+    return data("l.bias", size)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, kv_heads: int, **options: object) -> Tensor:
+    def by_head(tokens: Tensor, count: int) -> Tensor:
+        split = tokens.expand(len(q), -1, -1).unflatten(-1, (count, -1)).transpose(1, 2)
+        return split.repeat_interleave(heads // count, 1)
+
+    q, k, v = by_head(q, heads), by_head(k, kv_heads), by_head(v, kv_heads)
+    return F.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(-2)
+
+
+def attend_by_row(image: Tensor) -> Tensor:
+    tokens = image.flatten(2).transpose(1, 2)
+    row = torch.arange(tokens.shape[1]) // image.shape[3]
+    result = attend(tokens, tokens, tokens, 2, 2, attn_mask=row[:, None] >= row)
+    return result.transpose(1, 2).reshape(image.shape)
+
+
+def rope(turn: Callable[[Tensor], Tensor]) -> Tensor:
+    heads = s.unflatten(-1, (2, 4))
+    return (heads * cos[:, None] + turn(heads) * sin[:, None]).flatten(-2)
+
+
+INPUTS = {
+    "x": ("NCHW", [2, 4, 6, 5]),
+    "v": ("NCTHW", [1, 2, 4, 3, 5]),
+    "s": ("NSC", [2, 5, 8]),
+    "text": ("LC", [3, 4]),
+    "wide": ("NLC", [1, 3, 6]),
+    "cos": ("SC", [5, 4]),
+    "sin": ("SC", [5, 4]),
+    "gate": ("CW", [4, 1]),
+}
+x, v, s, text, wide, cos, sin, gate = (data(name, *shape) for name, (_, shape) in INPUTS.items())
+
+# The keys of a layer named l, whose input is x unless it says otherwise; and its result.
+CASES = {
+    "op: conv2d, out_channels: 3, kernel_size: [3, 2], stride: [2, 1], padding: 1": F.conv2d(
+        x, weight(3, 4, 3, 2), bias(3), (2, 1), 1
+    ),
+    "op: conv2d, kernel_size: 2, dilation: [3, 1], padding: same, bias: false": F.conv2d(
+        F.pad(x, (0, 1, 1, 2)), weight(4, 4, 2, 2), dilation=(3, 1)
+    ),
+    "op: conv2d, out_channels: 6, kernel_size: 3, groups: 2, padding: valid": F.conv2d(
+        x, weight(6, 2, 3, 3), bias(6), groups=2
+    ),
+    "op: conv2d, out_channels: 8, kernel_size: 3, stride: 2, groups: C, padding: 1": F.conv2d(
+        x, weight(8, 1, 3, 3), bias(8), 2, 1, groups=4
+    ),
+    "op: conv2d, kernel_size: 1, stride: 3": F.conv2d(x, weight(4, 4, 1, 1), bias(4), 3),
+    **{
+        f"op: conv2d, kernel_size: 3, stride: 2, padding: [[2, 1], 2], padding_mode: {mode}": (
+            F.conv2d(F.pad(x, (2, 2, 2, 1), mode), weight(4, 4, 3, 3), bias(4), 2)
+        )
+        for mode in ("replicate", "reflect", "circular")
+    },
+    "op: conv3d, from: v, kernel_size: 3, padding: 1, causal: true": F.conv3d(
+        F.pad(v, (1, 1, 1, 1, 2, 0)), weight(2, 2, 3, 3, 3), bias(2)
+    ),
+    "op: conv1d, over: H, kernel_size: 3": F.conv2d(x, weight(4, 4, 3, 1), bias(4)),
+    "op: conv_transpose2d, out_channels: 3, kernel_size: [4, 3], stride: 2, padding: 1": (
+        F.conv_transpose2d(x, weight(4, 3, 4, 3), bias(3), 2, 1)
+    ),
+    "op: conv_transpose2d, kernel_size: 3, stride: [3, 4], dilation: 2, output_padding: 1, "
+    "groups: 2": F.conv_transpose2d(x, weight(4, 2, 3, 3), bias(4), (3, 4), 0, 1, 2, 2),
+    "op: conv_transpose1d, out_channels: 8, kernel_size: 2, stride: 3, groups: 4": (
+        F.conv_transpose2d(x, weight(4, 2, 1, 2), bias(8), (1, 3), groups=4)
+    ),
+    "op: conv_transpose3d, from: v, kernel_size: 2": F.conv_transpose3d(
+        v, weight(2, 2, 2, 2, 2), bias(2)
+    ),
+    "op: linear, from: s, out_features: 3, weight_name: w": F.linear(s, data("l.w", 3, 8), bias(3)),
+    "op: max_pool1d, kernel_size: 2": F.max_pool2d(x, (1, 2)),
+    "op: max_pool2d, kernel_size: 3, stride: 2, padding: 1": F.max_pool2d(x, 3, 2, 1),
+    "op: max_pool3d, from: v, kernel_size: 2, stride: 1": F.max_pool3d(v, 2, 1),
+    "op: avg_pool1d, kernel_size: 2, stride: 3": F.avg_pool2d(x, (1, 2), (1, 3)),
+    "op: avg_pool2d, kernel_size: 3, stride: 2, padding: 1": F.avg_pool2d(x, 3, 2, 1),
+    "op: avg_pool3d, from: v, kernel_size: 2": F.avg_pool3d(v, 2),
+    "op: upsample, scale_factor: [2, 3]": F.interpolate(x, (12, 15)),
+    "op: upsample, scale_factor: [2, 3], mode: bilinear": F.interpolate(
+        x, (12, 15), mode="bilinear"
+    ),
+    "op: pad, padding: {H: [2, -1], W: 1}": F.pad(x, (1, 1, 2, -1)),
+    "op: pad, padding: {H: [0, 3], W: [4, 0]}, padding_mode: replicate": F.pad(
+        x, (4, 0, 0, 3), "replicate"
+    ),
+    "op: depth_to_space, factor: {H: 2, W: 2}": F.pixel_shuffle(x, 2),
+    "op: space_to_depth, factor: {H: 3}, order: HC": (
+        x.unflatten(2, (2, 3)).permute(0, 3, 1, 2, 4).flatten(1, 2)
+    ),
+    "op: group_norm, num_groups: 2": F.group_norm(x, 2, weight(4), bias(4)),
+    "op: group_norm, num_groups: 1, over: W, affine: false": F.layer_norm(
+        x.transpose(1, 2), (4, 5)
+    ).transpose(1, 2),
+    "op: layer_norm, from: s, eps: 0.1": F.layer_norm(s, (8,), weight(8), bias(8), 0.1),
+    "op: rms_norm, from: s, heads: 2": F.rms_norm(
+        s.unflatten(-1, (2, 4)), (4,), weight(4), 1e-6
+    ).flatten(-2),
+    "op: batch_norm": F.batch_norm(
+        x, data("l.running_mean", 4), data("l.running_var", 4), weight(4), bias(4)
+    ),
+    "op: attention, from: [s, s, s], heads: 2, causal: true": attend(s, s, s, 2, 2, is_causal=True),
+    "op: attention, from: [s, text, wide], heads: 4, kv_heads: 2, scale: 0.3": attend(
+        s, text[None], wide, 4, 2, scale=0.3
+    ),
+    "op: attention, from: [x, x, x], heads: 2, causal: H": attend_by_row(x),
+    "op: rope, from: [s, cos, sin]": rope(lambda h: torch.cat([-h[..., 2:], h[..., :2]], -1)),
+    "op: rope, from: [s, cos, sin], interleaved: true": rope(
+        lambda h: torch.stack([-h[..., 1::2], h[..., ::2]], -1).flatten(-2)
+    ),
+    "op: add, from: [gate, x, x, x, x, x, x, x, x, x]": gate[:, None] + 9 * x,
+    "op: sub, value: [1, 2, 3, 4]": x - torch.arange(1, 5)[:, None, None],
+    "op: mul, from: [x, gate]": x * gate[:, None],
+    "op: div, from: [x, gate]": x / gate[:, None],
+    "op: silu": F.silu(x),
+    "op: relu": F.relu(x),
+    "op: tanh": x.tanh(),
+    "op: sigmoid": x.sigmoid(),
+    "op: gelu": F.gelu(x),
+    "op: gelu, approximate: tanh": F.gelu(x, approximate="tanh"),
+    "op: leaky_relu, negative_slope: 0.2": F.leaky_relu(x, 0.2),
+    "op: clamp, min: -0.5, max: 0.25": x.clamp(-0.5, 0.25),
+    "op: slice, dim: -2, start: 1, stop: -2": x[:, :, 1:-2],
+    "op: split, dim: C, into: [a, b]": x[:, :2],
+    "op: concat, from: [cos, sin, cos, cos, cos, cos, cos, cos, sin], dim: S": torch.cat(
+        [cos, sin, *[cos] * 6, sin]
+    ),
+    "op: mean": x.mean((2, 3), keepdim=True),
+    "op: mean, over: [N, C]": x.mean((0, 1), keepdim=True),
+    "op: parameter, axes: SC, shape: [H, C]": data("l", 6, 4),
+    "op: rename, axes: NHCW": x,
+    "op: identity": x,
+    "op: shard, dim: W": x,
+    "op: gather": x,
+}
+
+
+def main() -> None:
+    inputs = {name: {"axes": axes, "shape": shape} for name, (axes, shape) in INPUTS.items()}
+    lines = ["/* Written by make_op_cases.py. */", "static const char inputs[] ="]
+    lines += [
+        "    " + json.dumps(f"  {name}: {json.dumps(port)}\n") for name, port in inputs.items()
+    ]
+    lines[-1] += ";\nstatic const OpCase cases[] = {"
+    for keys, result in CASES.items():
+        checksum = float((result * data("output", *result.shape)).sum())
+        sizes = ", ".join(map(str, result.shape))
+        lines.append(f"    {{{json.dumps(keys)}, {{{sizes}}}, {checksum:.15g}}},")
+    Path(__file__).with_name("op_cases.inc").write_text("\n".join([*lines, "};", ""]))
+
+
+if __name__ == "__main__":
+    main()

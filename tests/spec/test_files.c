@@ -1,0 +1,133 @@
+/* Specs as people save them, included files, and the shipped specs. */
+#include <glob.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "support.h"
+
+#define INPUT "inputs: {x: {axes: NCHW, shape: [1, 4, 5, 5]}}\n"
+#define CONV "{name: c, op: conv2d, kernel_size: [3, 2], causal: true}"
+#define NORM "{name: n, op: group_norm, num_groups: 2, eps: 0.01}"
+#define LAYERS "layers:\n  - " CONV "\n  - " NORM "\n"
+
+static const char plain[] = "dtype: bf16\n" INPUT LAYERS;
+
+static void assert_as_plain(Context *cx, const void *bytes, size_t size) {
+    Loaded loaded = try_bytes(cx, bytes, size, NULL);
+    if (loaded.error)
+        fail_msg("%s", loaded.error);
+    else if (loaded.graph->dtype != DTYPE_BF16 ||
+             fingerprint(loaded.graph) != fingerprint(load_text(cx, plain, NULL)))
+        fail_msg("another model comes from:\n%s", (const char *)bytes);
+}
+
+static void spellings_give_the_same_model(void **state) {
+    static const char *const specs[] = {
+        "\xef\xbb\xbf%YAML 1.1\n---\n# \xc3\xa9\xe6\xa8\xa1\xf0\x9f\x99\x82\ndtype: BF16\n" INPUT
+            LAYERS "...\n---\n",
+        "dtype: torch.bfloat16\n" INPUT "layers:\n"
+        "  - {name: c, op: nn.Conv2d, kernel_size: (3, 2), padding: ((0, 0), 0), causal: True}\n"
+        "  - {name: n, op: GroupNorm, num_groups: '2', eps: 1e-2, affine: yes}\n",
+        "dtype: bfloat16\ninputs: {x: {axes: [N, C, H, W], shape: (1, 4, 5, 5)}}\nlayers:\n"
+        "  - name: c\n    op: CONV2D\n    kernel_size: !!python/tuple [3.0, 2]\n    causal: on\n"
+        "    stride: (1, 1)\n    dilation: null\n    over: H, W\n  - " NORM "\n",
+        "dtype: bf16\nx-a: &a {op: conv2d, causal: false}\nx-b: &b {kernel_size: [3, 2], op: "
+        "relu}\n" INPUT "layers:\n  - {name: c, <<: [*a, *b], causal: true}\n  - " NORM "\n",
+        "{\n\t\"$schema\":\"spec.json\",\"dtype\":\"bf16\",\n"
+        "\t\"inputs\":{\"x\":{\"axes\":\"NCHW\",\"shape\":[1,4,5,5]}},\n"
+        "\t\"layers\":[{\"name\":\"c\",\"op\":\"conv2d\",\"kernel_size\":[3,2],\"causal\":true},\n"
+        "\t\t{\"name\":\"n\",\"op\":\"group_norm\",\"num_groups\":2,\"eps\":1E-2}]\n}",
+    };
+    for (int i = 0; i < COUNT_OF(specs); i++)
+        assert_as_plain(*state, specs[i], strlen(specs[i]));
+}
+
+static void encodings_give_the_same_model(void **state) {
+    Text windows = {.cx = *state};
+    Text little = {.cx = *state};
+    Text big = {.cx = *state};
+    text_append(&little, "\xff\xfe#\0\x3d\xd8\x42\xde\n\0", 10);
+    for (const char *at = plain; *at; at++) {
+        text_add(&windows, *at == '\n' ? "\r\n" : (char[]){*at, 0});
+        text_append(&little, (char[]){*at, 0}, 2);
+        text_append(&big, (char[]){0, *at}, 2);
+    }
+    assert_as_plain(*state, windows.data, windows.length);
+    assert_as_plain(*state, little.data, little.length);
+    assert_as_plain(*state, big.data, big.length);
+    assert_refused(try_bytes(*state, little.data, little.length - 1, NULL), "not UTF-16 text");
+}
+
+/* The tests run in their build folder. */
+static const char *write_file(Context *cx, const char *name, const char *text) {
+    const char *path = format(cx, "written/%s", name);
+    (void)mkdir("written", 0777);
+    (void)mkdir("written/parts", 0777);
+    FILE *file = fopen(path, "w");
+    assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
+    return path;
+}
+
+static void includes_are_read_once(void **state) {
+    write_file(*state, "parts/conv.yaml", "blocks: {c: {layers: [" CONV "]}}");
+    write_file(*state, "parts/both.yaml",
+               "include: conv.yaml\nblocks: {both: {layers: [c, " NORM "]}}");
+    const char *path =
+        write_file(*state, "2 parts.v1.yaml",
+                   INPUT "include: [parts/both.yaml, ./parts/conv.yaml]\nlayers: [both]");
+    Loaded loaded = try_file(*state, path, NULL);
+    assert_null(loaded.error);
+    assert_string_equal(loaded.graph->name, "model_2_parts_v1");
+    assert_int_equal(loaded.report.files.count, 3);
+    assert_string_equal(loaded.report.files.items[2], "written/parts/conv.yaml");
+    assert_true(fingerprint(loaded.graph) == fingerprint(load_text(*state, plain, NULL)));
+}
+
+static Loaded include(Context *cx, const char *text) {
+    write_file(cx, "part.yaml", text);
+    return try_file(cx,
+                    write_file(cx, "whole.yaml",
+                               INPUT
+                               "include: part.yaml\nlayers: [b]\nblocks: {own: {layers: []}}"),
+                    NULL);
+}
+
+static void bad_includes_are_refused(void **state) {
+    assert_refused(include(*state, "include: part.yaml"),
+                   "part.yaml:1:10: error: 'written/part.yaml' includes itself");
+    assert_refused(include(*state, "include: whole.yaml"), "'written/whole.yaml' includes itself");
+    assert_refused(include(*state, "include: absent.yaml"), "cannot read 'written/absent.yaml'");
+    assert_refused(include(*state, "include: parts"), "not a plain file");
+    assert_refused(include(*state, "params: {}"), "an included file has no key 'params'");
+    assert_refused(include(*state, "blocks: {own: {layers: []}}"),
+                   "already defined, at written/part.yaml:1");
+    assert_refused(include(*state, "blocks: {b: {layers: [linear]}}"),
+                   "written/whole.yaml:3:10: note: in this use of block 'b'");
+    assert_refused(try_file(*state, "written", NULL), "error: cannot read 'written'");
+}
+
+static void shipped_specs_load(void **state) {
+    glob_t found;
+    assert_int_equal(glob(SPECS_FOLDER "/*.yaml", 0, NULL, &found), 0);
+    for (size_t i = 0; i < 2 * found.gl_pathc; i++) {
+        Loaded loaded = try_file(*state, found.gl_pathv[i / 2], &(SpecOptions){.backward = i % 2});
+        if (loaded.error)
+            fail_msg("%s", loaded.error);
+        else if (loaded.graph->stream.axis)
+            assert_true(loaded.graph->stream.endless);
+    }
+    globfree(&found);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SPEC_TEST(spellings_give_the_same_model),
+        SPEC_TEST(encodings_give_the_same_model),
+        SPEC_TEST(includes_are_read_once),
+        SPEC_TEST(bad_includes_are_refused),
+        SPEC_TEST(shipped_specs_load),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
