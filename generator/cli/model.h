@@ -8,7 +8,7 @@
 typedef struct {
     Graph *graph;
     SpecReport report;
-    const Plan *plan;
+    Plan *plan;
     TensorList inputs, outputs, weights; /* as the spec declares them, gradients included */
 } Model;
 

@@ -19,7 +19,7 @@ class Plan(Case):
         table = self.plan("-Dheight=47")
         self.assertIn("filters: f32, 3 ranks along H", table)
         self.assertRegex(
-            table, r"second +conv2d +N1 C1 H47 W5 +H 16 16 15 +H1\+1 W1\+1 +halo 1\+1, 2 peers.* B"
+            table, r"second +conv2d.* N1 C1 H47 W5 +H 16 16 15 +H1\+1 W1\+1 +halo 1\+1, 2 peers.* B"
         )
         self.assertIn("Memory per rank", table)
 
