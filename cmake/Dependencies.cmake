@@ -1,6 +1,5 @@
 # Finds the libraries, and sets SPGEN_HAVE_MPI and SPGEN_HAVE_CUDA.
 
-find_package(LibYAML REQUIRED)
 find_package(Jansson REQUIRED)
 
 set(SPGEN_HAVE_MPI OFF)

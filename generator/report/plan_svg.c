@@ -10,13 +10,15 @@
 #include "report/format.h"
 #include "report/report.h"
 
+/* The bars start at x = 0, and the page reaches as far left as the labels need. */
 enum {
     MARGIN = 16,
-    BARS_LEFT = 330,
     BARS_WIDTH = 440,
     BAR_GAP = 20,
-    NOTES_LEFT = BARS_LEFT + BARS_WIDTH + 14,
-    PAGE_WIDTH = 1040,
+    TEXT_GAP = 12,
+    NOTES_LEFT = BARS_WIDTH + TEXT_GAP,
+    PAGE_RIGHT = NOTES_LEFT + 250,
+    CHARACTER_WIDTH = 7,
     HEADING_HEIGHT = 62,
     BAR_HEIGHT = 24,
     SOURCE_HEIGHT = 6,
@@ -34,7 +36,7 @@ static const char *const whole_colour = "#7b8794";
 typedef struct {
     Text *text;
     const Summary *summary;
-    int y;
+    int left, y;
 } Canvas;
 
 /* The strip of the page that shows one mesh axis. */
@@ -84,7 +86,7 @@ static void draw_box(Canvas *canvas, double left, double right, int height, cons
 
 static Lane lane_of(const Summary *summary, int m) {
     double width = (double)(BARS_WIDTH + BAR_GAP) / summary->mesh_axes;
-    return (Lane){BARS_LEFT + m * width, width - BAR_GAP, summary->mesh[m]};
+    return (Lane){m * width, width - BAR_GAP, summary->mesh[m]};
 }
 
 static double x_of(Lane lane, const SplitSummary *split, int64_t position) {
@@ -207,13 +209,23 @@ static void draw_exchange(Canvas *canvas, const StepSummary *step) {
     }
 }
 
+static const char *label_of(Context *cx, const StepSummary *step) {
+    return step->phase == PHASE_BACKWARD ? format(cx, "%s (backward)", step->label) : step->label;
+}
+
+static int page_left(Context *cx, const Summary *summary) {
+    int64_t longest = 0;
+    FOR_EACH (step, summary->steps)
+        longest =
+            max64(longest, max64(character_count(label_of(cx, step)), character_count(step->ops)));
+    return -(int)min64(longest, LABEL_CHARACTERS) * CHARACTER_WIDTH - TEXT_GAP - MARGIN;
+}
+
 static void draw_step(Canvas *canvas, const StepSummary *step) {
     Context *cx = canvas->text->cx;
-    const char *label =
-        step->phase == PHASE_BACKWARD ? format(cx, "%s (backward)", step->label) : step->label;
     draw_exchange(canvas, step);
-    draw_text(canvas, "layer", MARGIN, canvas->y + 10, label, LABEL_CHARACTERS);
-    draw_text(canvas, "note", MARGIN, canvas->y + 23, step->ops, LABEL_CHARACTERS);
+    draw_text(canvas, "layer end", -TEXT_GAP, canvas->y + 10, label_of(cx, step), LABEL_CHARACTERS);
+    draw_text(canvas, "note end", -TEXT_GAP, canvas->y + 23, step->ops, LABEL_CHARACTERS);
     for (int m = 0; m < canvas->summary->mesh_axes; m++)
         draw_shards(canvas, lane_of(canvas->summary, m), &step->splits[m], BAR_HEIGHT, 1);
     draw_text(canvas, "layer", NOTES_LEFT, canvas->y + 16, describe_shape(cx, &step->shape),
@@ -222,33 +234,36 @@ static void draw_step(Canvas *canvas, const StepSummary *step) {
 }
 
 static void draw_heading(Canvas *canvas) {
-    const char *legend = "Each colour is a rank. Lines carry what a rank lacks from its owner; "
-                         "bytes are the most that one rank sends.";
-    draw_text(canvas, "title", MARGIN, 26, describe_plan(canvas->text->cx, canvas->summary),
-              2 * LABEL_CHARACTERS);
-    draw_text(canvas, "note", MARGIN, 44, legend, (int)strlen(legend));
+    Context *cx = canvas->text->cx;
+    const char *legend =
+        format(cx, "A colour is a %s. Lines are transfers; bytes are the most that one rank sends.",
+               canvas->summary->mesh_axes == 1 ? "rank" : "row or column of the mesh");
+    int x = canvas->left + MARGIN;
+    draw_text(canvas, "title", x, 26, describe_plan(cx, canvas->summary), 2 * LABEL_CHARACTERS);
+    draw_text(canvas, "note", x, 44, legend, (int)strlen(legend));
     canvas->y = HEADING_HEIGHT;
 }
 
 const char *report_svg(Context *cx, const Summary *summary) {
     Text body = {.cx = cx};
-    Canvas canvas = {&body, summary, 0};
+    Canvas canvas = {&body, summary, page_left(cx, summary), 0};
     draw_heading(&canvas);
     FOR_EACH (step, summary->steps)
         if (step->phase != PHASE_SETUP)
             draw_step(&canvas, step);
-    int height = canvas.y + MARGIN - ROW_GAP;
+    int width = PAGE_RIGHT - canvas.left, height = canvas.y + MARGIN - ROW_GAP;
     return format(cx,
                   "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
-                  "viewBox=\"0 0 %d %d\" font-family=\"sans-serif\" font-size=\"12\">\n"
+                  "viewBox=\"%d 0 %d %d\" font-family=\"sans-serif\" font-size=\"12\">\n"
                   "<style>\n"
                   "path { fill: none; opacity: 0.85 }\n"
                   ".title { font-size: 16px; font-weight: bold; fill: #1f2933 }\n"
                   ".layer { fill: #1f2933 }\n"
                   ".note { font-size: 11px; fill: #616e7c }\n"
                   ".rows { font-size: 11px; fill: white; text-anchor: middle }\n"
+                  ".end { text-anchor: end }\n"
                   "</style>\n"
-                  "<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
+                  "<rect x=\"%d\" width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n"
                   "%s</svg>\n",
-                  PAGE_WIDTH, height, PAGE_WIDTH, height, text_string(&body));
+                  width, height, canvas.left, width, height, canvas.left, text_string(&body));
 }
