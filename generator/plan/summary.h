@@ -76,6 +76,6 @@ typedef struct {
     int64_t weight_bytes, cache_bytes, arena_bytes, staging_bytes;
 } Summary;
 
-const Summary *plan_summary(const Plan *plan);
+const Summary *plan_summary(Plan *plan);
 
 #endif

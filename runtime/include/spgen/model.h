@@ -32,7 +32,7 @@ typedef struct {
     int64_t shape[SP_MAX_DIMS];
     int stream_dim; /* -1: none */
     bool sharded;
-    int buffer; /* private */
+    const struct sp_buffer *buffer; /* private */
 } sp_port;
 
 typedef struct {
@@ -41,7 +41,10 @@ typedef struct {
     int dims;
     int64_t shape[SP_MAX_DIMS];
     bool any_shape; /* any stored shape with as many elements matches */
-    int buffer;     /* private */
+
+    /* Private. */
+    const struct sp_buffer *buffer;
+    int first_step, step_count;
 } sp_weight;
 
 typedef struct {

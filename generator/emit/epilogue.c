@@ -1,0 +1,141 @@
+/* The stores of one row: first what is the same along it, its sums included, and then its vectors.
+ */
+#include "emit/kernel.h"
+
+/* Up to this many vectors, a thread issues all its loads before its first store. */
+enum { MAX_VECTORS_HELD = 4 };
+
+static const char *add_to_sum(const Scope *scope, const char *const *values, const void *name) {
+    Context *cx = scope->kernel->cx;
+    const char *guard = lane_guard(scope->kernel);
+    return guard[0] ? format(cx, "%s += %s ? %s : 0.0f;\n", (const char *)name, guard, values[0])
+                    : format(cx, "%s += %s;\n", (const char *)name, values[0]);
+}
+
+static bool uses_core(const Expr *expr, const Scope *scope) {
+    FOR_EACH (named, scope->known)
+        if (named->expr == expr)
+            return false;
+    bool used = expr->kind == EXPR_CORE;
+    for (int i = 0; i < COUNT_OF(expr->args) && expr->args[i] && !used; i++)
+        used = uses_core(expr->args[i], scope);
+    return used;
+}
+
+static const char *write_row_sum(Scope *scope, const Expr *sum, const char *core) {
+    Kernel *kernel = scope->kernel;
+    const char *name = scope_fresh_name(scope, "sum");
+    const char *terms = scope_lanes(scope, sum->args, 1, add_to_sum, name);
+    bind_text(&kernel->bindings, "core", uses_core(sum->args[0], scope) ? core : "");
+    bind_text(&kernel->bindings, "sum", name);
+    bind_text(&kernel->bindings, "terms", terms);
+    PUSH(kernel->cx, scope->known, (Named){sum, name});
+    return render("row_sum.cu.in", &kernel->bindings);
+}
+
+/* Whether something that varies along the row takes this value as it is. */
+static bool leaves_row_level(const Scope *scope, const ExprList *exprs, const Expr *expr) {
+    FOR_EACH (user, *exprs)
+        for (int i = 0; i < COUNT_OF(expr->args); i++)
+            if ((*user)->args[i] == expr &&
+                ((*user)->kind == EXPR_ROW_SUM || scope_varies(scope, *user)))
+                return true;
+    return false;
+}
+
+static const char *write_row_values(Scope *scope, const char *core) {
+    Context *cx = scope->kernel->cx;
+    const Node *node = &scope->kernel->task->node;
+    ExprList exprs = {0};
+    for (int i = 0; i < node->store_count; i++)
+        expr_collect(cx, node->stores[i].value, &exprs);
+    Text code = {.cx = cx};
+    FOR_EACH (entry, exprs) {
+        const Expr *expr = *entry;
+        if (expr->kind == EXPR_ROW_SUM)
+            text_add(&code, write_row_sum(scope, expr, core));
+        else if (expr->kind != EXPR_CONST && scope->kernel->task->lane >= 0 &&
+                 !scope_varies(scope, expr) && leaves_row_level(scope, &exprs, expr))
+            text_add(&code, scope_define(scope, expr));
+    }
+    return text_string(&code);
+}
+
+static const char *result_name(const Kernel *kernel, int store) {
+    bool held = kernel->task->tiling.row_vectors > 1 &&
+                kernel->task->tiling.row_vectors <= MAX_VECTORS_HELD;
+    return format(kernel->cx, "result%d%s", store, held ? "[j]" : "");
+}
+
+static const char *set_results(const Scope *scope, const char *const *values, const void *data) {
+    const Kernel *kernel = scope->kernel;
+    Text code = {.cx = kernel->cx};
+    (void)data;
+    for (int i = 0; i < kernel->task->node.store_count; i++) {
+        bool narrows =
+            scope->wide && kernel->task->node.stores[i].access->tensor->dtype != DTYPE_F64;
+        text_printf(&code, narrows ? "%s[i] = (float)(%s);\n" : "%s[i] = %s;\n",
+                    result_name(kernel, i), values[i]);
+    }
+    return text_string(&code);
+}
+
+static const char *write_store(Kernel *kernel, int store) {
+    const Access *access = kernel->task->node.stores[store].access;
+    bool accumulates = tensor_accumulates(access->tensor);
+    bool vector = access_pattern(access, kernel->task->lane) == LANES_CONTIGUOUS && !accumulates;
+    const char *names[MAX_VARS];
+    lane_names(kernel, names);
+    Reference at = kernel_reference(kernel, access, vector ? kernel->names : names);
+    Bindings bindings = {.cx = kernel->cx};
+    bind_text(&bindings, "T", at.dtype);
+    bind_text(&bindings, "address", at.address);
+    bind_text(&bindings, "result", result_name(kernel, store));
+    bind_text(&bindings, "guard", lane_guard(kernel));
+    bind_number(&bindings, "lanes", kernel->task->lane < 0 ? 1 : LANES);
+    bind_number(&bindings, "vector", vector);
+    bind_number(&bindings, "wide", access->tensor->dtype == DTYPE_F64);
+    bind_number(&bindings, "accumulates", accumulates);
+    return render("store.cu.in", &bindings);
+}
+
+/* A thread's vectors may pass the row's end, unless the tiles fit it exactly. */
+static const char *vector_condition(const Kernel *kernel) {
+    const Task *task = kernel->task;
+    if (task->lane < 0 ||
+        (kernel_is_fixed(kernel, task->lane) &&
+         task->work.along[task->lane]->spans[0].hi % task->tiling.tile[task->lane] == 0))
+        return "live";
+    return format(kernel->cx, "live && C < %s", kernel_hi(kernel, task->lane));
+}
+
+const char *kernel_epilogue(Kernel *kernel, const char *core) {
+    Context *cx = kernel->cx;
+    const Node *node = &kernel->task->node;
+    Bindings *bindings = &kernel->bindings;
+    int vectors = kernel->task->tiling.row_vectors;
+    bool held = vectors > 1 && vectors <= MAX_VECTORS_HELD;
+    Scope scope = {kernel, task_is_f64(kernel->task), {0}};
+    bind_number(bindings, "vectors", vectors);
+    bind_number(bindings, "held", held);
+    bind_text(bindings, "wanted", vector_condition(kernel));
+    const char *row_values = write_row_values(&scope, core);
+
+    Text results = {.cx = cx};
+    Text stores = {.cx = cx};
+    const Expr *values[MAX_STORES];
+    for (int i = 0; i < node->store_count; i++) {
+        values[i] = node->stores[i].value;
+        text_printf(&results, "%s result%d%s[%d];\n",
+                    node->stores[i].access->tensor->dtype == DTYPE_F64 ? "double" : "float", i,
+                    held ? format(cx, "[%d]", vectors) : "", kernel->task->lane < 0 ? 1 : LANES);
+        text_add(&stores, write_store(kernel, i));
+    }
+    const char *computed = scope_lanes(&scope, values, node->store_count, set_results, NULL);
+    bind_text(bindings, "row_values", row_values);
+    bind_text(bindings, "results", text_string(&results));
+    bind_text(bindings, "core", core);
+    bind_text(bindings, "values", computed);
+    bind_text(bindings, "stores", text_string(&stores));
+    return render("epilogue.cu.in", bindings);
+}

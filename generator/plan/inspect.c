@@ -1,0 +1,117 @@
+/* Questions about a task. */
+#include "base/text.h"
+#include "plan/passes.h"
+
+/* As good as endless, yet far from overflow when strides multiply it. */
+#define FAR_FUTURE (INT64_C(1) << 36)
+
+const char *task_label(const Task *task) {
+    FOR_EACH (layer, task->layers)
+        if ((*layer)->path && (*layer)->path[0])
+            return (*layer)->path;
+    const Origin *origin = task->node.origin;
+    if (!origin)
+        return "copy";
+    return origin->path && origin->path[0] ? origin->path : origin->op;
+}
+
+const char *task_ops(Context *cx, const Task *task) {
+    Text ops = {.cx = cx};
+    FOR_EACH (layer, task->layers)
+        text_join(&ops, " + ", (*layer)->op);
+    if (ops.length)
+        return text_string(&ops);
+    return task->node.kind == NODE_MAP ? "copy" : "sum of parts";
+}
+
+/* Scores are summed over the last variable, and their products with values run along C. Both are
+ * in the loop nest, so each product counts for a fraction of a point. */
+static double attention_products(const Task *task) {
+    const Node *node = &task->node;
+    double per_score = 1 / (double)node->vars[task->lane].size;
+    double per_result = 1 / (double)node->vars[node->var_count - 1].size;
+    switch (node->attention.pass) {
+    case ATTEND_FORWARD: return per_score + per_result;
+    case ATTEND_QUERY_GRADIENT: return per_score + 2 * per_result;
+    default: return 2 * per_score + 2 * per_result;
+    }
+}
+
+double task_flops_per_point(const Task *task) {
+    const Node *node = &task->node;
+    double parts = task->part_var < 0 ? 1 : (double)node->vars[task->part_var].size;
+    if (node->kind == NODE_ATTEND)
+        return 2 * attention_products(task) / parts;
+    if (node->operand_count || node->convolves)
+        return 2 * (1 - node->wasted) / parts;
+    return 0;
+}
+
+ExprList task_exprs(Context *cx, const Task *task) {
+    ExprList exprs = {0};
+    for (int i = 0; i < task->node.term_count; i++)
+        expr_collect(cx, task->node.terms[i], &exprs);
+    for (int i = 0; i < task->node.store_count; i++)
+        expr_collect(cx, task->node.stores[i].value, &exprs);
+    return exprs;
+}
+
+bool task_has_row_sum(Context *cx, const Task *task) {
+    ExprList exprs = task_exprs(cx, task);
+    FOR_EACH (expr, exprs)
+        if ((*expr)->kind == EXPR_ROW_SUM)
+            return true;
+    return false;
+}
+
+bool task_is_f64(const Task *task) {
+    FOR_EACH (read, task->reads)
+        if ((*read)->tensor->dtype == DTYPE_F64)
+            return true;
+    return task->node.fold == FOLD_MOMENTS;
+}
+
+void task_ranges(const Plan *plan, const Task *task, Span *vars) {
+    for (int var = 0; var < task->node.var_count; var++)
+        vars[var] = (Span){0, task->node.vars[var].size};
+    if (task->stream_var >= 0 && plan->graph.stream.endless && task_result(plan, task)->endless)
+        vars[task->stream_var].hi = FAR_FUTURE;
+}
+
+static int64_t reach(const Index *index, const Span *ranges, int var, int var_count) {
+    Span vars[MAX_VARS];
+    for (int other = 0; other < var_count; other++)
+        vars[other] = other == var ? ranges[var] : (Span){0, 1};
+    return span_length(index_range(index, vars));
+}
+
+int principal_var(const Plan *plan, const Task *task, const Index *index) {
+    if (index->kind == INDEX_VAR)
+        return (int)index->value;
+    Span ranges[MAX_VARS];
+    task_ranges(plan, task, ranges);
+    int best = -1;
+    int64_t furthest = -1;
+    for (int var = 0; var < task->node.var_count; var++) {
+        if (var == task->node.free_count && best >= 0)
+            break;
+        int64_t moved =
+            index_uses(index, var) ? reach(index, ranges, var, task->node.var_count) : -1;
+        if (moved > furthest) {
+            best = var;
+            furthest = moved;
+        }
+    }
+    return best;
+}
+
+int store_var(const Access *store, int axis) {
+    return axis >= 0 && store->index[axis]->kind == INDEX_VAR ? (int)store->index[axis]->value : -1;
+}
+
+int store_axis(const Access *store, int var) {
+    for (int axis = 0; axis < store->tensor->shape.rank; axis++)
+        if (index_uses(store->index[axis], var))
+            return axis;
+    return -1;
+}

@@ -1,0 +1,215 @@
+/* One allocation holds the weights, the stream's caches, the arena and the exchanges' staging. */
+#include <stdlib.h>
+
+#include "plan/passes.h"
+
+enum {
+    STEPS_IN_A_BUCKET = 32, /* so that finding the buffers that live at once is not quadratic */
+    MESSAGE_ALIGNMENT = 16
+};
+
+typedef struct {
+    Plan *plan;
+    BufferList by_birth;
+    int *starts, *ends; /* the steps that start and await each exchange */
+} Lifetimes;
+
+static void touch(Lifetimes *lifetimes, Buffer *buffer, int from, int to) {
+    if (buffer->storage == STORAGE_NONE) {
+        bool constant =
+            !buffer->producer ? !buffer->move : buffer->producer->node.phase == PHASE_SETUP;
+        buffer->storage = tensor_is_port(buffer->tensor) ? STORAGE_PORT
+                          : constant                     ? STORAGE_WEIGHT
+                          : buffer->kept_from            ? STORAGE_CACHE
+                                                         : STORAGE_ARENA;
+        buffer->birth = from;
+        PUSH(lifetimes->plan->cx, lifetimes->by_birth, buffer);
+    }
+    buffer->birth = (int)min64(buffer->birth, from);
+    buffer->death = (int)max64(buffer->death, to);
+}
+
+/* What runs on the second stream holds its buffers from the exchange's start to its wait. */
+static void touch_step(Lifetimes *lifetimes, const Step *step, int index) {
+    const Plan *plan = lifetimes->plan;
+    int from = step->exchange ? lifetimes->starts[step->exchange->id] : index;
+    int to = step->exchange ? lifetimes->ends[step->exchange->id] : index;
+    if (step->kind == STEP_EXCHANGE)
+        FOR_EACH (move, step->exchange->moves) {
+            touch(lifetimes, (*move)->from, from, to);
+            touch(lifetimes, (*move)->to, from, to);
+        }
+    if (step->kind != STEP_LAUNCH || step->phase == PHASE_SETUP)
+        return;
+    FOR_EACH (read, step->task->reads)
+        touch(lifetimes, buffer_of(plan, (*read)->tensor), from, to);
+    for (int i = 0; i < step->task->node.store_count; i++)
+        touch(lifetimes, buffer_of(plan, step->task->node.stores[i].access->tensor), from, to);
+}
+
+static Lifetimes find_lifetimes(Plan *plan) {
+    Lifetimes lifetimes = {.plan = plan,
+                           .starts = NEW_ARRAY(plan->cx, int, plan->exchange_count),
+                           .ends = NEW_ARRAY(plan->cx, int, plan->exchange_count)};
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *step = &plan->steps.items[i];
+        if (step->kind != STEP_LAUNCH)
+            (step->kind == STEP_WAIT ? lifetimes.ends : lifetimes.starts)[step->exchange->id] = i;
+    }
+    for (int i = 0; i < plan->steps.count; i++)
+        touch_step(&lifetimes, &plan->steps.items[i], i);
+    return lifetimes;
+}
+
+static bool lie_alike(const Buffer *a, const Buffer *b) {
+    for (int axis = 0; axis < a->tensor->shape.rank; axis++)
+        if (a->stride[axis] != b->stride[axis] || a->stored.along[axis] != b->stored.along[axis])
+            return false;
+    return a->storage == STORAGE_ARENA && b->storage == STORAGE_ARENA && a->clock == b->clock &&
+           a->tensor->dtype == b->tensor->dtype && a->bytes == b->bytes && !a->move && !b->move;
+}
+
+/* Whether the task reads a tensor only at the element that it is about to store. */
+static bool reads_only_at(const Task *task, const Tensor *tensor, const Access *store,
+                          Context *cx) {
+    if (tensor->shape.rank != store->tensor->shape.rank || task->node.term_count)
+        return false;
+    for (int i = 0; i < task->node.operand_count; i++)
+        if (task->node.operands[i]->tensor == tensor)
+            return false;
+    FOR_EACH (read, task->reads)
+        if ((*read)->tensor == tensor && access_retarget(cx, *read, store->tensor) != store)
+            return false;
+    return true;
+}
+
+static Buffer *root_of(Buffer *buffer) {
+    return buffer->reuses ? buffer->reuses : buffer;
+}
+
+/* A residual stream is updated where it lies. */
+static void reuse_in_place(Plan *plan, const Task *task, int last_step) {
+    const Access *store = task->node.stores[0].access;
+    Buffer *result = buffer_of(plan, store->tensor);
+    FOR_EACH (read, task->reads) {
+        Buffer *old = buffer_of(plan, (*read)->tensor);
+        if (result->reuses || root_of(old)->death > last_step || task->library ||
+            !reads_only_at(task, old->tensor, store, plan->cx) || !lie_alike(old, result))
+            continue;
+        result->reuses = root_of(old);
+        result->reuses->death = result->death;
+    }
+}
+
+static int larger_first(const void *left, const void *right) {
+    const Buffer *a = *(Buffer *const *)left;
+    const Buffer *b = *(Buffer *const *)right;
+    if (a->bytes != b->bytes)
+        return a->bytes > b->bytes ? -1 : 1;
+    return a->tensor->id - b->tensor->id;
+}
+
+static int lower_first(const void *left, const void *right) {
+    int64_t a = (*(Buffer *const *)left)->offset;
+    int64_t b = (*(Buffer *const *)right)->offset;
+    return (a > b) - (a < b);
+}
+
+static int64_t lowest_gap(BufferList *neighbours, int64_t start, int64_t bytes) {
+    if (neighbours->count)
+        qsort(neighbours->items, (size_t)neighbours->count, sizeof(Buffer *), lower_first);
+    FOR_EACH (other, *neighbours) {
+        if (start + bytes <= (*other)->offset)
+            break;
+        start = max64(start, (*other)->offset + (*other)->bytes);
+    }
+    return start;
+}
+
+/* Largest first, each in the lowest gap among those that live when it does. */
+static int64_t allocate_arena(Plan *plan, const BufferList *all, int64_t start) {
+    BufferList buffers = {0};
+    FOR_EACH (buffer, *all)
+        if ((*buffer)->storage == STORAGE_ARENA && !(*buffer)->reuses)
+            PUSH(plan->cx, buffers, *buffer);
+    if (buffers.count)
+        qsort(buffers.items, (size_t)buffers.count, sizeof(Buffer *), larger_first);
+    BufferList *buckets =
+        NEW_ARRAY(plan->cx, BufferList, plan->steps.count / STEPS_IN_A_BUCKET + 1);
+    BufferList neighbours = {0};
+    int64_t end = start;
+    FOR_EACH (entry, buffers) {
+        Buffer *buffer = *entry;
+        int first = buffer->birth / STEPS_IN_A_BUCKET;
+        int last = buffer->death / STEPS_IN_A_BUCKET;
+        neighbours.count = 0;
+        for (int bucket = first; bucket <= last; bucket++)
+            FOR_EACH (other, buckets[bucket])
+                if (bucket == max64(first, (*other)->birth / STEPS_IN_A_BUCKET) &&
+                    (*other)->birth <= buffer->death && buffer->birth <= (*other)->death)
+                    PUSH(plan->cx, neighbours, *other);
+        buffer->offset = lowest_gap(&neighbours, start, buffer->bytes);
+        end = max64(end, buffer->offset + buffer->bytes);
+        for (int bucket = first; bucket <= last; bucket++)
+            PUSH(plan->cx, buckets[bucket], buffer);
+    }
+    FOR_EACH (buffer, *all)
+        (*buffer)->offset = root_of(*buffer)->offset;
+    return end - start;
+}
+
+/* A weight that is only repacked passes through the arena, before any pass uses that. */
+static int64_t allocate_scratch(Plan *plan, int64_t start) {
+    int64_t bytes = 0;
+    FOR_EACH (buffer, plan->buffers) {
+        if (!(*buffer)->used || (*buffer)->storage != STORAGE_NONE)
+            continue;
+        (*buffer)->storage = tensor_is_port((*buffer)->tensor) ? STORAGE_PORT : STORAGE_SCRATCH;
+        (*buffer)->offset = start;
+        bytes = max64(bytes, (*buffer)->storage == STORAGE_SCRATCH ? (*buffer)->bytes : 0);
+    }
+    return bytes;
+}
+
+/* Exchanges follow one another on their stream, so all share the room that the largest needs. */
+static int64_t staging_bytes(Plan *plan, const Exchange *exchange) {
+    int64_t most = 0;
+    int64_t *bytes = NULL;
+    FOR_EACH (entry, exchange->moves) {
+        const Move *move = *entry;
+        if (move->direct)
+            continue;
+        bytes = bytes ? bytes : NEW_ARRAY(plan->cx, int64_t, plan->ranks);
+        const Traffic *traffic = move_traffic(plan, move);
+        int64_t unit = dtype_bytes(move->to->tensor->dtype) *
+                       (move->to->clock ? longest_chunk(plan, move->to->clock) : 1);
+        for (int rank = 0; rank < plan->ranks; rank++) {
+            Traffic own = traffic[rank];
+            bytes[rank] += (own.sent + own.received) * unit +
+                           (own.boxes_sent + own.boxes_received) * MESSAGE_ALIGNMENT;
+            most = max64(most, bytes[rank]);
+        }
+    }
+    return round_up(most, BUFFER_ALIGNMENT);
+}
+
+void allocate_memory(Plan *plan) {
+    Lifetimes lifetimes = find_lifetimes(plan);
+    for (int i = 0; i < plan->steps.count; i++) {
+        const Step *step = &plan->steps.items[i];
+        if (step->kind == STEP_LAUNCH && step->phase != PHASE_SETUP)
+            reuse_in_place(plan, step->task,
+                           step->exchange ? lifetimes.ends[step->exchange->id] : i);
+        if (step->kind == STEP_EXCHANGE)
+            plan->staging_bytes = max64(plan->staging_bytes, staging_bytes(plan, step->exchange));
+    }
+    FOR_EACH (buffer, lifetimes.by_birth)
+        if ((*buffer)->storage == STORAGE_WEIGHT) {
+            (*buffer)->offset = plan->weight_bytes;
+            plan->weight_bytes += (*buffer)->bytes;
+        }
+    plan->cache_bytes = allocate_caches(plan, &lifetimes.by_birth, plan->weight_bytes);
+    int64_t arena = plan->weight_bytes + plan->cache_bytes;
+    plan->arena_bytes =
+        max64(allocate_arena(plan, &lifetimes.by_birth, arena), allocate_scratch(plan, arena));
+}

@@ -1,0 +1,219 @@
+/* Checks on a finished plan, made from its steps alone. A failure is the generator's fault. */
+#include "plan/passes.h"
+
+typedef enum { NOT_STARTED, IN_FLIGHT, ARRIVED } Progress;
+
+typedef struct {
+    Plan *plan;
+    const Step *step;
+    bool *written;      /* by tensor id */
+    Progress *progress; /* of each buffer's move */
+} Checker;
+
+static void require(const Checker *checker, bool holds, const Buffer *buffer, const char *claim) {
+    if (!holds)
+        fail_in(checker->plan, buffer->tensor->origin,
+                "internal error: the plan does not ensure that %s (tensor %d, step %d)", claim,
+                buffer->tensor->id, (int)(checker->step - checker->plan->steps.items));
+}
+
+static bool fits_storage(const Buffer *buffer, const Region *region) {
+    for (int axis = 0; axis < buffer->tensor->shape.rank; axis++) {
+        const Cut *stored = buffer->stored.along[axis];
+        const Cut *used = region->along[axis];
+        if (axis == buffer->stream_axis || cut_contains(stored, used))
+            continue;
+        int64_t period = buffer->period[axis];
+        if (!period || (used->mesh_axis != stored->mesh_axis && used->mesh_axis != UNCUT))
+            return false;
+        for (int part = 0; part < stored->parts; part++)
+            for (int i = 0; i < used->width; i++) {
+                Span span = cut_part(used, part)[i];
+                Span room = stored->spans[part];
+                if (!span_is_empty(span) &&
+                    floor_mod(span.lo - room.lo, period) + span_length(span) > span_length(room))
+                    return false;
+            }
+    }
+    return true;
+}
+
+static void check_history(const Checker *checker, const Task *task, const Access *read) {
+    const Plan *plan = checker->plan;
+    const Buffer *buffer = buffer_of(plan, read->tensor);
+    if (buffer->stream_axis < 0)
+        return;
+    Span vars[MAX_VARS];
+    task_ranges(plan, task, vars);
+    for (int row = 0; row < plan->rows; row++) {
+        Span chunk = {task->clock->known[row], task->clock->known[row + 1]};
+        if (task->stream_var >= 0)
+            vars[task->stream_var] = chunk;
+        Span wanted = index_range(read->index[buffer->stream_axis], vars);
+        Span held = {(buffer->kept_from ? buffer->kept_from : buffer->clock->known)[row],
+                     buffer->clock->known[row + 1]};
+        require(checker,
+                span_is_empty(chunk) || span_is_empty(wanted) ||
+                    (held.lo <= wanted.lo && wanted.hi <= held.hi),
+                buffer, "each position read is known and still kept");
+    }
+}
+
+/* A seam launch follows its exchange on the same stream. */
+static bool has_arrived(const Checker *checker, const Buffer *buffer) {
+    Progress progress = checker->progress[buffer->tensor->id];
+    return progress == ARRIVED || (progress == IN_FLIGHT && checker->step->exchange);
+}
+
+static void check_read(const Checker *checker, const Access *read) {
+    Plan *plan = checker->plan;
+    const Step *step = checker->step;
+    const Buffer *buffer = buffer_of(plan, read->tensor);
+    int axes = read->tensor->shape.rank;
+    Region need = access_region(plan, step->task, &step->box, read, false);
+    Region touched = access_region(plan, step->task, &step->box, read, true);
+    bool own = checker->written[read->tensor->id] && region_contains(&buffer->owned, &need, axes);
+    bool fetched = buffer->move && has_arrived(checker, buffer) &&
+                   region_contains(&buffer->move->need, &need, axes);
+    require(checker, own || fetched, buffer, "each element read was written");
+    require(checker, fits_storage(buffer, &touched), buffer, "each read lies in its buffer");
+    check_history(checker, step->task, read);
+}
+
+static void check_launch(const Checker *checker) {
+    const Step *step = checker->step;
+    const Node *node = &step->task->node;
+    FOR_EACH (read, step->task->reads)
+        check_read(checker, *read);
+    for (int i = 0; i < node->store_count; i++) {
+        const Access *store = node->stores[i].access;
+        const Buffer *buffer = buffer_of(checker->plan, store->tensor);
+        Region region = access_region(checker->plan, step->task, &step->box, store, true);
+        require(checker, fits_storage(buffer, &region), buffer, "each write lies in its buffer");
+        checker->written[store->tensor->id] = true;
+    }
+}
+
+static int64_t volume(const Move *move, const Region *within, Coordinates rank) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < move->to->tensor->shape.rank; axis++) {
+        const Cut *need = move->need.along[axis];
+        Span bounds = within ? *cut_at(within->along[axis], rank) : (Span){0, UNBOUNDED};
+        int64_t positions = 0;
+        for (int i = 0; i < need->width; i++)
+            positions += span_length(span_intersect(cut_at(need, rank)[i], bounds));
+        elements *= axis == move->to->stream_axis ? 1 : positions;
+    }
+    return elements;
+}
+
+/* Both ends list a pair's boxes by one rule from the same two regions, so sends and receives
+ * match in size and order. What remains is that the boxes add up to the need, with none twice. */
+static void check_move(const Checker *checker, const Move *move) {
+    Plan *plan = checker->plan;
+    const Traffic *traffic = move_traffic(plan, move);
+    int64_t unmatched = 0;
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        Coordinates at = plan_coordinates(plan, rank);
+        int64_t held = move->from == move->to ? volume(move, &move->from->owned, at) : 0;
+        require(checker,
+                traffic[rank].received + traffic[rank].copied + held == volume(move, NULL, at),
+                move->to, "each element needed has one sender");
+        unmatched += traffic[rank].boxes_sent - traffic[rank].boxes_received;
+    }
+    require(checker, !unmatched, move->to, "each send meets a receive");
+    require(checker, checker->written[move->from->tensor->id], move->from,
+            "what is sent was written");
+    require(checker, fits_storage(move->to, &move->need), move->to, "each box lies in its buffer");
+}
+
+static void check_output(const Checker *checker, const Buffer *output) {
+    const Tensor *tensor = output->tensor;
+    const Move *move = output->move;
+    Region whole = whole_region(checker->plan->cx, &tensor->shape);
+    require(checker, move ? checker->progress[tensor->id] == ARRIVED : checker->written[tensor->id],
+            output, "each output is written");
+    require(checker,
+            tensor->sharded ||
+                region_contains(move ? &move->need : &output->owned, &whole, tensor->shape.rank),
+            output, "each output that is not sharded is whole");
+}
+
+static bool may_share_memory(const Buffer *a, const Buffer *b) {
+    if (a->storage == STORAGE_CACHE && b->storage == STORAGE_CACHE)
+        return a->stream_axis >= 0 && b->stream_axis >= 0 && a->offset == b->offset;
+    return a->reuses == b || b->reuses == a || (a->reuses && a->reuses == b->reuses);
+}
+
+/* The positions that a cache holds in a call, while step `at` runs. */
+static Span slots_held(const Buffer *buffer, int row, int at) {
+    return (Span){buffer->turn + buffer->kept_from[row + (at > buffer->death)],
+                  buffer->turn + buffer->clock->known[row + (at >= buffer->birth)]};
+}
+
+static void check_ring(const Checker *checker, const Buffer *a, const Buffer *b) {
+    int64_t period = a->period[a->stream_axis];
+    const int moments[] = {-1, a->birth, b->birth};
+    for (int row = 0; row < checker->plan->rows; row++)
+        for (int i = 0; i < COUNT_OF(moments); i++) {
+            Span x = slots_held(a, row, moments[i]);
+            Span y = slots_held(b, row, moments[i]);
+            int64_t ahead = floor_mod(y.lo - x.lo, period);
+            bool apart = a == b ? span_length(x) <= period
+                                : span_length(x) <= ahead && ahead + span_length(y) <= period;
+            require(checker, apart || span_is_empty(x) || span_is_empty(y), a,
+                    "kept frames do not overlap");
+        }
+}
+
+static void check_memory(const Checker *checker) {
+    const Plan *plan = checker->plan;
+    BufferList *born = NEW_ARRAY(plan->cx, BufferList, plan->steps.count);
+    FOR_EACH (buffer, plan->buffers)
+        if ((*buffer)->storage == STORAGE_ARENA || (*buffer)->storage == STORAGE_CACHE)
+            PUSH(plan->cx, born[(*buffer)->storage == STORAGE_ARENA ? (*buffer)->birth : 0],
+                 *buffer);
+    BufferList live = {0};
+    for (int at = 0; at < plan->steps.count; at++)
+        FOR_EACH (entry, born[at]) {
+            const Buffer *a = *entry;
+            PUSH(plan->cx, live, *entry);
+            for (int i = live.count - 1; i >= 0; i--) {
+                const Buffer *b = live.items[i];
+                if (b->storage == STORAGE_ARENA && b->death < at)
+                    live.items[i] = live.items[--live.count];
+                else if (a->offset >= b->offset + b->bytes || b->offset >= a->offset + a->bytes)
+                    continue;
+                else if (a->storage == STORAGE_CACHE && may_share_memory(a, b))
+                    check_ring(checker, a, b);
+                else
+                    require(checker, a == b || may_share_memory(a, b), a,
+                            "live buffers do not overlap");
+            }
+        }
+}
+
+void verify_plan(Plan *plan) {
+    Checker checker = {plan, plan->steps.items, NEW_ARRAY(plan->cx, bool, plan->buffers.count),
+                       NEW_ARRAY(plan->cx, Progress, plan->buffers.count)};
+    FOR_EACH (tensor, plan->graph.tensors)
+        checker.written[(*tensor)->id] =
+            (*tensor)->role != TENSOR_VALUE && (*tensor)->role != TENSOR_OUTPUT;
+    FOR_EACH (step, plan->steps) {
+        checker.step = step;
+        if (step->kind == STEP_LAUNCH) {
+            check_launch(&checker);
+            continue;
+        }
+        FOR_EACH (move, step->exchange->moves) {
+            if (step->kind == STEP_EXCHANGE)
+                check_move(&checker, *move);
+            checker.progress[(*move)->to->tensor->id] =
+                step->kind == STEP_WAIT ? ARRIVED : IN_FLIGHT;
+        }
+    }
+    FOR_EACH (buffer, plan->buffers)
+        if ((*buffer)->tensor->role == TENSOR_OUTPUT)
+            check_output(&checker, *buffer);
+    check_memory(&checker);
+}

@@ -1,0 +1,101 @@
+/* What generated kernels share: their arguments, and a few helpers with no PTX of their own. */
+#ifndef SPGEN_KERNEL_H
+#define SPGEN_KERNEL_H
+
+#include <spgen/device.h>
+#include <spgen/program.h>
+
+SP_DEVICE int sp_least(int a, int b) {
+    return a < b ? a : b;
+}
+
+SP_DEVICE int sp_most(int a, int b) {
+    return a > b ? a : b;
+}
+
+SP_DEVICE int sp_abs(int a) {
+    return a < 0 ? -a : a;
+}
+
+SP_DEVICE int sp_floor_mod(int a, int b) {
+    return a % b + (a % b < 0 ? b : 0);
+}
+
+SP_DEVICE int sp_floor_div(int a, int b) {
+    return a / b - (a % b < 0);
+}
+
+/* Where a position lies on an axis that wraps around: a ring of frames, or circular padding. */
+SP_DEVICE int sp_slot(int position, int64_t turn, unsigned period) {
+    return (int)(((unsigned)position + (unsigned)turn) % period);
+}
+
+/* Takes the next digit off a block's number, and returns where its tile starts in [0, size). */
+SP_DEVICE int sp_fixed_tile(unsigned *block, unsigned size, unsigned tile) {
+    const unsigned tiles = (size + tile - 1) / tile;
+    const unsigned start = *block % tiles * tile;
+    *block /= tiles;
+    return (int)start;
+}
+
+/* The same in a range that differs by rank or by call. */
+SP_DEVICE int sp_tile(unsigned *block, sp_range range, unsigned tile) {
+    const unsigned size = (unsigned)(range.hi - range.lo - range.hole_length);
+    const int start = range.lo + sp_fixed_tile(block, size, tile);
+    return start < range.hole_lo ? start : start + range.hole_length;
+}
+
+SP_DEVICE void sp_fill8(float v[8], float value) {
+    SP_UNROLL
+    for (int i = 0; i < 8; i++)
+        v[i] = value;
+}
+
+SP_DEVICE float sp_sigmoid(float x) {
+    return 1.0F / (1.0F + expf(-x));
+}
+
+SP_DEVICE float sp_fast_sigmoid(float x) {
+    return sp_fast_divide(1.0F, 1.0F + sp_fast_exp(-x));
+}
+
+/* Like their f32 twins, these pass NaN on. */
+SP_DEVICE double sp_max_f64(double a, double b) {
+    return a > b || isnan(a) ? a : b;
+}
+
+SP_DEVICE double sp_min_f64(double a, double b) {
+    return a < b || isnan(a) ? a : b;
+}
+
+/* Over each aligned group of `threads` lanes. All of them get the same bits. */
+SP_DEVICE float sp_group_sum(float value, int threads) {
+    SP_UNROLL
+    for (int mask = threads / 2; mask > 0; mask /= 2)
+        value += sp_shuffle_xor(value, mask);
+    return value;
+}
+
+/* The f32 twin of sp_mma_shared_T: the same accumulators, by FMA, on rows of four floats. Here a
+ * thread passes the rows that it multiplies itself: a_rows[2 * i + half], and b_row for its two
+ * columns of the first tile. */
+SP_DEVICE void sp_fma_shared(float (*acc)[4], int m, int n, const unsigned char *const *a_rows,
+                             const unsigned char *b_row, int a_offset, int b_offset) {
+    float a[8][4];
+    SP_UNROLL
+    for (int i = 0; i < 2 * m; i++)
+        sp_load4_f32(a[i], (const float *)(a_rows[i] + a_offset));
+    SP_UNROLL
+    for (int j = 0; j < 2 * n; j++) {
+        float b[4];
+        sp_load4_f32(b, (const float *)(b_row + (b_offset + (j / 2 * 8 + j % 2) * 16)));
+        SP_UNROLL
+        for (int i = 0; i < 2 * m; i++) {
+            float *sum = &acc[i / 2 * n + j / 2][i % 2 * 2 + j % 2];
+            *sum = fmaf(a[i][3], b[3],
+                        fmaf(a[i][2], b[2], fmaf(a[i][1], b[1], fmaf(a[i][0], b[0], *sum))));
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,131 @@
+/* The tables in which generated code states its plan. Only generated code should use this. */
+#ifndef SPGEN_PROGRAM_H
+#define SPGEN_PROGRAM_H
+
+#include <spgen/model.h>
+
+/* Changes whenever these tables or the kernels' helpers do; releases that keep it can be mixed. */
+#define SP_PROGRAM_INTERFACE 1
+
+enum { SP_MAX_VARS = 16, SP_MAX_OPERANDS = 16, SP_UNCUT = -1, SP_NONE = -1 };
+
+typedef struct {
+    int lo, hi;
+} sp_span;
+
+/* The positions of one axis that each rank has: `width` spans for each coordinate along a mesh
+ * axis, or, if SP_UNCUT, for all ranks alike. */
+typedef struct {
+    int mesh_axis, width;
+    const sp_span *spans;
+} sp_cut;
+
+/* The positions of a stream that are known before each call, and after the last. Past the table
+ * its cycle repeats, `advance` further on each time. */
+typedef struct {
+    int advance;
+    const int *known;
+} sp_clock;
+
+typedef struct sp_buffer {
+    int port;       /* SP_NONE: it lies in the model's memory, at `offset` */
+    int64_t offset; /* in bytes */
+    sp_dtype dtype;
+    int dims;
+    const sp_cut *stored[SP_MAX_DIMS];
+    int64_t stride[SP_MAX_DIMS]; /* in elements; a port is dense */
+    int period[SP_MAX_DIMS];     /* not 0: positions wrap around */
+    const sp_clock *clock;
+    int stream_dim; /* if it has a clock; may be SP_NONE */
+    int turn;       /* the slot of position 0 in a stream's ring */
+} sp_buffer;
+
+typedef enum {
+    SP_PACKED,    /* through the staging area, in one message for each peer */
+    SP_DIRECT,    /* a message for each index of the first `looped` dims of a box */
+    SP_ALL_GATHER /* equal parts that lie end to end */
+} sp_route;
+
+/* Each rank gets what it needs of `to` from the ranks that own it in `from`. */
+typedef struct {
+    const sp_buffer *from, *to;
+    const sp_cut *owned[SP_MAX_DIMS], *need[SP_MAX_DIMS];
+    int order[SP_MAX_DIMS]; /* of the dims as they travel, outermost first */
+    sp_route route;
+    int looped;
+} sp_move;
+
+typedef struct {
+    int move_count;
+    const sp_move *moves;
+} sp_exchange;
+
+/* A kernel's arguments are an sp_range for each loop variable, an sp_operand for each buffer, and,
+ * if it wants to know, whether to accumulate. */
+typedef struct {
+    int lo, hi;
+    int hole_lo, hole_length; /* whole tiles that another launch takes */
+} sp_range;
+
+typedef struct {
+    void *data; /* biased, so that whole-tensor coordinates index it */
+    union {
+        int64_t stride[SP_MAX_DIMS]; /* of a port */
+        int64_t turn[SP_MAX_DIMS];   /* along dims that wrap around */
+    };
+} sp_operand;
+
+/* A block takes tile[v] values of each free variable; those with 0 are flattened into one. */
+typedef struct {
+    const void *entry;
+    int threads, shared_bytes;
+    int free_count, var_count, operand_count;
+    int tile[SP_MAX_VARS], flat_tile;
+    double flops_per_point;
+} sp_kernel;
+
+typedef enum {
+    SP_LAUNCH,
+    SP_START,         /* an exchange, on the second stream */
+    SP_LAUNCH_BEHIND, /* on the second stream, after that exchange */
+    SP_WAIT,
+    SP_WAIT_LAST /* only the caller waits for it, so a pass goes on with its next chunk */
+} sp_action;
+
+typedef struct {
+    sp_action action;
+    const char *label;
+    int exchange;
+    const sp_kernel *kernel;
+    const sp_cut *box[SP_MAX_VARS];
+    const sp_buffer *operands[SP_MAX_OPERANDS];
+    const sp_clock *clock;
+    int stream_var; /* if it has a clock; may be SP_NONE */
+    const sp_cut *hole;
+    int hole_var;
+    int64_t bytes; /* that it reads and writes on the first rank in one pass, for profiles */
+} sp_step;
+
+typedef struct {
+    const sp_buffer *buffer;
+    int64_t size;
+    const double *values;
+} sp_constant;
+
+struct sp_program {
+    int interface; /* stays first */
+    uint64_t fingerprint;
+    sp_signature signature;
+    int mesh[2];
+    int rows, cycle; /* the calls in a clock's table, and how many of the last repeat */
+    int64_t memory_bytes, staging_offset;
+
+    int constant_count;
+    const sp_constant *constants;
+    int exchange_count;
+    const sp_exchange *exchanges;
+    int forward_step, backward_step, step_count; /* the steps before forward repack weights */
+    const sp_step *steps;
+};
+
+#endif

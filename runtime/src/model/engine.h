@@ -1,0 +1,91 @@
+/* The engine that carries out a generated program's steps on one rank. */
+#ifndef SPGEN_RUNTIME_MODEL_ENGINE_H
+#define SPGEN_RUNTIME_MODEL_ENGINE_H
+
+#include <spgen/program.h>
+
+#include "fail_cuda.h"
+#include "shape.h"
+#include "transport.h"
+
+typedef struct {
+    int at[2];
+} sp_coordinates;
+
+/* A box that travels between this rank and a peer. Along a stream it takes each call's chunk. */
+typedef struct {
+    const sp_move *move;
+    int peer;
+    sp_span span[SP_MAX_DIMS];
+} sp_piece;
+
+/* In the order of their peers. */
+typedef struct {
+    sp_piece *items;
+    int count, capacity;
+} sp_pieces;
+
+typedef struct {
+    sp_pieces sends, receives, copies;
+    cudaEvent_t done;
+} sp_route_table;
+
+typedef struct {
+    sp_message *messages;
+    sp_copy *copies;
+    int message_count, message_capacity, copy_count, copy_capacity;
+} sp_batch;
+
+struct sp_model {
+    const sp_program *program;
+    sp_comm *comm;
+    sp_coordinates place;
+    char *memory;
+    cudaStream_t second;
+    cudaEvent_t fork;
+    sp_route_table *routes; /* by exchange */
+    sp_batch outgoing, incoming;
+
+    int row;          /* of the clocks, for the next call */
+    int64_t cycles;   /* that the stream has completed */
+    bool has_forward; /* whose gradients have not been taken */
+    sp_stats stats;
+};
+
+/* One call's arguments. */
+typedef struct {
+    sp_model *model;
+    void *const *ports;
+    bool whole_clip; /* streamed ports hold all positions, not just this call's */
+    bool accumulate;
+    cudaStream_t stream, second;
+} sp_call;
+
+/* A buffer as this rank sees it during one call. */
+typedef struct {
+    uintptr_t base; /* of the element with all coordinates 0, wherever that would be */
+    int64_t stride[SP_MAX_DIMS], turn[SP_MAX_DIMS];
+} sp_view;
+
+/* view.c */
+sp_coordinates sp_coordinates_of(const sp_program *program, int rank);
+const sp_span *sp_cut_at(const sp_cut *cut, sp_coordinates place);
+sp_span sp_chunk(const sp_model *model, const sp_clock *clock);
+sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer);
+void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_t *at);
+
+/* launch.c */
+sp_status sp_prepare_kernels(const sp_program *program);
+sp_status sp_launch_step(const sp_call *call, const sp_step *step, cudaStream_t stream);
+
+/* pieces.c */
+sp_status sp_find_pieces(sp_model *model, int exchange);
+sp_status sp_grow(void **items, int count, int *capacity, size_t size);
+
+/* exchange.c */
+sp_status sp_run_exchange(const sp_call *call, int exchange);
+
+/* weights.c: folds the weights that are whole on every rank into the fingerprint. */
+sp_status sp_load_weights(sp_model *model, const sp_tensor_file *file, uint64_t *fingerprint);
+
+#endif

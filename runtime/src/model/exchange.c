@@ -1,0 +1,174 @@
+/* One exchange: a launch that packs, one grouped round of messages, and a launch that unpacks.
+ * Boxes that are a few long runs skip both launches. */
+#include "model/engine.h"
+
+enum { MESSAGE_ALIGNMENT = 16 };
+
+/* A piece in one of its buffers, in this call. Its dims stand in the order of travel. */
+typedef struct {
+    sp_copy_side side;
+    int dims, element_bytes;
+    int64_t size[SP_MAX_DIMS];
+    int64_t bytes;
+} Box;
+
+static Box locate(const sp_call *call, const sp_piece *piece, const sp_buffer *buffer) {
+    sp_span chunk = sp_chunk(call->model, buffer->clock);
+    int stream_dim = buffer->clock ? buffer->stream_dim : SP_NONE;
+    Box box = {.dims = buffer->dims, .element_bytes = (int)sp_dtype_bytes(buffer->dtype)};
+    if (chunk.lo == chunk.hi)
+        return box;
+    sp_view view = sp_view_of(call, buffer);
+    int64_t first[SP_MAX_DIMS] = {0};
+    box.bytes = box.element_bytes;
+    for (int i = 0; i < buffer->dims; i++) {
+        int dim = piece->move->order[i];
+        sp_span span = dim == stream_dim ? chunk : piece->span[dim];
+        first[dim] = span.lo;
+        box.size[i] = span.hi - span.lo;
+        box.side.stride[i] = view.stride[dim];
+        box.bytes *= box.size[i];
+    }
+    if (stream_dim != SP_NONE && buffer->period[stream_dim]) { /* it travels outermost */
+        box.side.period = buffer->period[stream_dim];
+        box.side.turn = (first[stream_dim] + view.turn[stream_dim]) % box.side.period;
+        first[stream_dim] = box.side.period - view.turn[stream_dim];
+    }
+    box.side.data = sp_view_element(&view, buffer, first);
+    return box;
+}
+
+/* Where run number `run` of a box starts, counting over its first `looped` dims. */
+static void *run_start(const Box *box, int looped, int64_t run) {
+    int64_t offset = 0;
+    for (int i = box->dims - 1; i >= 0; i--) {
+        int64_t index = i < looped ? run % box->size[i] : 0;
+        run /= i < looped ? box->size[i] : 1;
+        if (i == 0 && box->side.period)
+            index = (index + box->side.turn) % box->side.period;
+        offset += index * box->side.stride[i];
+    }
+    return (char *)box->side.data + offset * box->element_bytes;
+}
+
+static sp_status add_message(sp_batch *batch, sp_message message) {
+    SP_TRY(sp_grow((void **)&batch->messages, batch->message_count, &batch->message_capacity,
+                   sizeof message));
+    batch->messages[batch->message_count++] = message;
+    return SP_OK;
+}
+
+static sp_status add_copy(sp_batch *batch, const Box *box, sp_copy_side from, sp_copy_side to) {
+    SP_TRY(sp_grow((void **)&batch->copies, batch->copy_count, &batch->copy_capacity,
+                   sizeof(sp_copy)));
+    sp_copy *copy = &batch->copies[batch->copy_count++];
+    *copy =
+        (sp_copy){.dims = box->dims, .element_bytes = box->element_bytes, .from = from, .to = to};
+    for (int i = 0; i < box->dims; i++)
+        copy->size[i] = box->size[i];
+    return SP_OK;
+}
+
+static sp_status add_runs(sp_batch *batch, const Box *box, const sp_piece *piece) {
+    int64_t runs = 1;
+    for (int i = 0; i < piece->move->looped; i++)
+        runs *= box->size[i];
+    for (int64_t run = 0; run < runs; run++)
+        SP_TRY(
+            add_message(batch, (sp_message){piece->peer, run_start(box, piece->move->looped, run),
+                                            (size_t)(box->bytes / runs)}));
+    return SP_OK;
+}
+
+static sp_status add_packing(sp_batch *batch, const Box *box, void *staging, bool sending) {
+    sp_copy_side dense = {.data = staging};
+    for (int64_t i = box->dims - 1, stride = 1; i >= 0; stride *= box->size[i--])
+        dense.stride[i] = stride;
+    return add_copy(batch, box, sending ? box->side : dense, sending ? dense : box->side);
+}
+
+typedef struct {
+    char *staging; /* its next free byte */
+    int64_t bytes_sent;
+    bool communicates;
+} Round;
+
+static sp_status add_piece(const sp_call *call, const sp_piece *piece, bool sending, Round *round) {
+    sp_batch *batch = sending ? &call->model->outgoing : &call->model->incoming;
+    Box box = locate(call, piece, sending ? piece->move->from : piece->move->to);
+    round->bytes_sent += sending ? box.bytes : 0;
+    round->communicates |= box.bytes > 0;
+    if (!box.bytes || piece->move->route == SP_ALL_GATHER)
+        return SP_OK;
+    if (piece->move->route == SP_DIRECT)
+        return add_runs(batch, &box, piece);
+    round->staging += box.bytes;
+    return add_packing(batch, &box, round->staging - box.bytes, sending);
+}
+
+static sp_status add_pieces(const sp_call *call, const sp_pieces *pieces, bool sending,
+                            Round *round) {
+    sp_batch *batch = sending ? &call->model->outgoing : &call->model->incoming;
+    batch->message_count = batch->copy_count = 0;
+    for (int i = 0; i < pieces->count;) {
+        sp_message packed = {pieces->items[i].peer, round->staging, 0};
+        for (; i < pieces->count && pieces->items[i].peer == packed.peer; i++)
+            SP_TRY(add_piece(call, &pieces->items[i], sending, round));
+        packed.bytes = (size_t)(round->staging - (char *)packed.data);
+        round->staging += -packed.bytes % MESSAGE_ALIGNMENT;
+        if (packed.bytes)
+            SP_TRY(add_message(batch, packed));
+    }
+    return SP_OK;
+}
+
+static sp_status add_own_copies(const sp_call *call, const sp_pieces *pieces) {
+    for (int i = 0; i < pieces->count; i++) {
+        const sp_piece *piece = &pieces->items[i];
+        Box from = locate(call, piece, piece->move->from);
+        if (from.bytes)
+            SP_TRY(add_copy(&call->model->outgoing, &from, from.side,
+                            locate(call, piece, piece->move->to).side));
+    }
+    return SP_OK;
+}
+
+static sp_status run_copies(const sp_call *call, const sp_batch *batch) {
+    call->model->stats.launches += sp_divide_up(batch->copy_count, SP_COPIES_PER_LAUNCH);
+    return batch->copy_count ? sp_copy_boxes(batch->copies, batch->copy_count, call->second)
+                             : SP_OK;
+}
+
+static sp_status all_gather(const sp_call *call, const sp_move *move) {
+    sp_piece whole = {.move = move};
+    for (int dim = 0; dim < move->to->dims; dim++)
+        whole.span[dim] = move->need[dim]->spans[0];
+    Box box = locate(call, &whole, move->to);
+    size_t share = (size_t)(box.bytes / call->model->program->signature.ranks);
+    return share ? sp_comm_all_gather_in_place(call->model->comm, run_start(&box, 0, 0), share,
+                                               call->second)
+                 : SP_OK;
+}
+
+sp_status sp_run_exchange(const sp_call *call, int exchange) {
+    sp_model *model = call->model;
+    const sp_route_table *routes = &model->routes[exchange];
+    const sp_exchange *moves = &model->program->exchanges[exchange];
+    const sp_batch *out = &model->outgoing;
+    const sp_batch *in = &model->incoming;
+    Round round = {.staging = model->memory + model->program->staging_offset};
+    SP_TRY(add_pieces(call, &routes->sends, true, &round));
+    SP_TRY(add_pieces(call, &routes->receives, false, &round));
+    SP_TRY(add_own_copies(call, &routes->copies));
+
+    SP_TRY(run_copies(call, out));
+    if (out->message_count || in->message_count)
+        SP_TRY(sp_comm_exchange(model->comm, out->messages, out->message_count, in->messages,
+                                in->message_count, call->second));
+    for (int i = 0; i < moves->move_count; i++)
+        if (moves->moves[i].route == SP_ALL_GATHER)
+            SP_TRY(all_gather(call, &moves->moves[i]));
+    model->stats.exchanges += round.communicates;
+    model->stats.bytes_sent += round.bytes_sent;
+    return run_copies(call, in);
+}

@@ -1,0 +1,87 @@
+/* From a program's tables to this rank's addresses. */
+#include "model/engine.h"
+
+sp_coordinates sp_coordinates_of(const sp_program *program, int rank) {
+    return (sp_coordinates){{rank / program->mesh[1], rank % program->mesh[1]}};
+}
+
+const sp_span *sp_cut_at(const sp_cut *cut, sp_coordinates place) {
+    return cut->spans + (cut->mesh_axis == SP_UNCUT ? 0 : place.at[cut->mesh_axis] * cut->width);
+}
+
+sp_span sp_chunk(const sp_model *model, const sp_clock *clock) {
+    return clock ? (sp_span){clock->known[model->row], clock->known[model->row + 1]}
+                 : (sp_span){0, 1};
+}
+
+/* Kernels see the coordinates of the clocks' table, which repeat. Only here do cycles count. */
+static int64_t positions_passed(const sp_model *model, const sp_clock *clock) {
+    return model->cycles * clock->advance;
+}
+
+/* The positions that a buffer holds along a dim that does not wrap. */
+static void find_held(const sp_call *call, const sp_buffer *buffer, int dim, int64_t *origin,
+                      int64_t *length) {
+    sp_span span = *sp_cut_at(buffer->stored[dim], call->model->place);
+    bool streamed = buffer->clock && dim == buffer->stream_dim;
+    bool whole = buffer->port != SP_NONE && call->whole_clip;
+    if (streamed && !whole)
+        span = sp_chunk(call->model, buffer->clock);
+    *origin = streamed && whole ? -positions_passed(call->model, buffer->clock) : span.lo;
+    *length = span.hi - span.lo;
+}
+
+static int64_t find_turn(const sp_model *model, const sp_buffer *buffer, int dim) {
+    int64_t period = buffer->period[dim];
+    if (buffer->clock && dim == buffer->stream_dim)
+        return (buffer->turn + positions_passed(model, buffer->clock)) % period;
+    return period - sp_cut_at(buffer->stored[dim], model->place)->lo;
+}
+
+sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer) {
+    bool port = buffer->port != SP_NONE;
+    sp_view view = {.base = (uintptr_t)(port ? call->ports[buffer->port]
+                                             : call->model->memory + buffer->offset)};
+    int64_t dense = 1;
+    for (int dim = buffer->dims - 1; dim >= 0; dim--) {
+        int64_t origin = 0;
+        int64_t length = 0;
+        if (buffer->period[dim])
+            view.turn[dim] = find_turn(call->model, buffer, dim);
+        else
+            find_held(call, buffer, dim, &origin, &length);
+        view.stride[dim] = port ? dense : buffer->stride[dim];
+        view.base -= (uintptr_t)(origin * view.stride[dim]) * sp_dtype_bytes(buffer->dtype);
+        dense *= length;
+    }
+    return view;
+}
+
+void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_t *at) {
+    int64_t offset = 0;
+    for (int dim = 0; dim < buffer->dims; dim++) {
+        int64_t period = buffer->period[dim];
+        offset += (period ? (at[dim] + view->turn[dim]) % period : at[dim]) * view->stride[dim];
+    }
+    return (void *)(view->base + (uintptr_t)offset * sp_dtype_bytes(buffer->dtype));
+}
+
+const sp_signature *sp_program_signature(const sp_program *program) {
+    return &program->signature;
+}
+
+sp_part sp_program_part(const sp_program *program, int port, int rank) {
+    sp_part part = {0};
+    if (port < 0 || port >= program->signature.port_count || rank < 0 ||
+        rank >= program->signature.ranks)
+        return part;
+    const sp_port *about = &program->signature.ports[port];
+    for (int dim = 0; dim < about->buffer->dims; dim++) {
+        sp_span span = *sp_cut_at(about->buffer->stored[dim], sp_coordinates_of(program, rank));
+        part.offset[dim] =
+            span.lo < span.hi ? sp_min(span.lo, about->shape[dim]) : about->shape[dim];
+        part.size[dim] = sp_max(sp_min(span.hi, about->shape[dim]) - span.lo, 0);
+        part.stored[dim] = span.hi - span.lo;
+    }
+    return part;
+}
