@@ -165,7 +165,7 @@ static void apply(Expansion *expansion, Call *call, const char *path) {
     *origin = (Origin){statement->at, op, path, call->keys.scope.use};
     call->origin = origin;
     call->keys.scope.shape = &call->inputs.items[0]->shape;
-    scope_spend(&call->keys.scope, statement->at, call->inputs.count);
+    scope_spend(&call->keys.scope, statement->at, call->inputs.count + (int64_t)strlen(path) / 4);
 
     TensorList results = (statement->op ? apply_op : apply_block)(expansion, call);
     for (int i = 0; i < results.count; i++) {

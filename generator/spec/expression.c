@@ -278,7 +278,7 @@ static Value run(const Scope *scope, const Syntax *syntax) {
 }
 
 static const Syntax *parse(const Scope *scope, const Tree *scalar, size_t offset, size_t length) {
-    scope_spend(scope, scalar->at, (int64_t)length + 1);
+    scope_spend(scope, scalar->at, 2 * (int64_t)length + 1);
     return syntax_parse(scope->cx, scalar, offset, length, scope->use);
 }
 

@@ -12,8 +12,8 @@ enum {
     MAX_TEXT_BYTES = 1024,    /* an expression, a name or a path */
     MAX_NAME_BYTES = 100,     /* the prefix of generated files and symbols */
     MAX_LAYERS = 50000,       /* after expansion; block uses and skipped layers count */
-    MAX_NODES = 200000,       /* of the forward graph */
-    MAX_WORK = 5000000,       /* steps of all expressions, labels and list entries */
+    MAX_NODES = 60000,        /* of the forward graph */
+    MAX_WORK = 2000000,       /* steps of all expressions, labels and list entries */
     MAX_PORTS = 1024,         /* inputs, and outputs */
     MAX_SPEC_AXES = 6,
     MAX_AXIS_SIZE = 0x7fffffff,

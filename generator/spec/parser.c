@@ -33,27 +33,27 @@ static Location here(const Parser *parser) {
     return locate(parser, parser->event.start_mark);
 }
 
-static char character_at(const Source *source, Location at) {
-    Location now = {source, 1, 1};
-    const char *byte = source->text;
-    for (; *byte && (now.line < at.line || now.column < at.column); byte++) {
-        if (*byte == '\n')
-            now = (Location){source, now.line + 1, 1};
-        else if (((unsigned char)byte[1] & 0xc0U) != 0x80U)
-            now.column++;
-    }
-    return *byte;
+static bool follows_closely(const char *text, const char *problem, const char *piece) {
+    enum { NEARBY = 80 };
+    const char *found = strstr(problem - text > NEARBY ? problem - NEARBY : text, piece);
+    return found && found <= problem;
 }
 
 static const char *likely_fix(const Parser *parser, Location at) {
-    char found = character_at(parser->source, at);
-    if (found == '\t')
+    const char *text = parser->source->text;
+    const char *problem = source_find(at);
+    if (*problem == '\t')
         return "; indent with spaces, not tabs";
-    if (parser->in_flow && (found == '[' || found == '{'))
+    if (*problem == '`')
+        return "; remove the Markdown fence";
+    if (parser->in_flow && (*problem == '[' || *problem == '{'))
         return "; within { } or [ ], put quotes around text that holds a bracket";
-    if (found == ':')
-        return "; check the indentation, and the commas and spaces before this colon";
-    return "";
+    if (follows_closely(text, problem, "\xc2\xa0"))
+        return "; replace the no-break space before it with a plain one";
+    if (strncmp(text, "//", 2) == 0 || follows_closely(text, problem, "\n//"))
+        return "; comments start with #";
+    return *problem == ':' ? "; check the indentation, and the commas and spaces before this colon"
+                           : "";
 }
 
 static _Noreturn void fail_to_parse(const Parser *parser) {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -69,14 +70,18 @@ static uint32_t take_unit(Bytes *rest, Encoding encoding) {
     return encoding == UTF16_BIG ? first << 8U | second : second << 8U | first;
 }
 
+static uint32_t join_surrogates(uint32_t high, uint32_t low) {
+    if (high < HIGH_SURROGATE || high >= LOW_SURROGATE || low < LOW_SURROGATE ||
+        low >= SURROGATES_END)
+        return INVALID;
+    return 0x10000 + ((high - HIGH_SURROGATE) << 10U) + (low - LOW_SURROGATE);
+}
+
 static uint32_t take_utf16(Bytes *rest, Encoding encoding) {
     uint32_t high = take_unit(rest, encoding);
     if (high < HIGH_SURROGATE || high >= LOW_SURROGATE)
         return high;
-    uint32_t low = take_unit(rest, encoding);
-    if (low < LOW_SURROGATE || low >= SURROGATES_END)
-        return INVALID;
-    return 0x10000 + ((high - HIGH_SURROGATE) << 10U) + (low - LOW_SURROGATE);
+    return join_surrogates(high, take_unit(rest, encoding));
 }
 
 static bool is_text(uint32_t character) {
@@ -92,6 +97,37 @@ static void add_utf8(Text *text, uint32_t character) {
         bytes[i] = (char)(0x80U | (character & 0x3fU));
     bytes[0] = (char)(lead[more] | character);
     text_append(text, bytes, more + 1);
+}
+
+enum { ESCAPE_LENGTH = sizeof "\\uXXXX" - 1 };
+
+static uint32_t escaped_unit(const char *at) {
+    char digits[5] = {0};
+    if (strncmp(at, "\\u", 2) != 0 || strspn(at + 2, "0123456789abcdefABCDEF") < 4)
+        return INVALID;
+    return (uint32_t)strtoul(memcpy(digits, at + 2, 4), NULL, 16);
+}
+
+static bool is_json(const char *text) {
+    text += strspn(text, " \t\n");
+    return *text == '{' && text[1 + strspn(text + 1, " \t\n")] == '"';
+}
+
+/* JSON escapes a character past U+FFFF as two halves, which YAML refuses. */
+static const char *join_escapes(Context *cx, const char *json) {
+    Text text = {.cx = cx};
+    while (*json) {
+        uint32_t high = escaped_unit(json);
+        uint32_t joined =
+            high == INVALID ? INVALID : join_surrogates(high, escaped_unit(json + ESCAPE_LENGTH));
+        size_t length = *json == '\\' && json[1] ? 2 : 1;
+        if (joined == INVALID)
+            text_append(&text, json, length);
+        else
+            add_utf8(&text, joined);
+        json += joined == INVALID ? length : 2 * ESCAPE_LENGTH;
+    }
+    return text_string(&text);
 }
 
 const Source *source_decode(Context *cx, const char *path, Bytes bytes) {
@@ -110,6 +146,8 @@ const Source *source_decode(Context *cx, const char *path, Bytes bytes) {
         previous = character;
         source->text = text_string(&text);
     }
+    if (is_json(source->text))
+        source->text = join_escapes(cx, source->text);
     return source;
 }
 
@@ -122,4 +160,16 @@ Location source_locate(const Source *source, size_t offset) {
             at.column++;
     }
     return at;
+}
+
+const char *source_find(Location at) {
+    Location now = {at.source, 1, 1};
+    const char *byte = at.source->text;
+    for (; *byte && (now.line < at.line || now.column < at.column); byte++) {
+        if (*byte == '\n')
+            now = (Location){at.source, now.line + 1, 1};
+        else if (((unsigned char)byte[1] & 0xc0U) != 0x80U)
+            now.column++;
+    }
+    return byte;
 }

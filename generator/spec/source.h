@@ -15,6 +15,8 @@ Bytes source_read(Context *cx, const char *path, Location wanted_at);
 /* UTF-8 or UTF-16 with any line ends becomes UTF-8 with line feeds and no byte order mark. */
 const Source *source_decode(Context *cx, const char *path, Bytes bytes);
 
+/* From a byte of the text to its place, and back. */
 Location source_locate(const Source *source, size_t offset);
+const char *source_find(Location at);
 
 #endif

@@ -20,10 +20,8 @@ static const char *skip_module(const char *word) {
 
 bool same_word(const char *written, const char *known) {
     for (written = skip_module(written);; written++, known++) {
-        while (*written == '_' || *written == '-')
-            written++;
-        while (*known == '_' || *known == '-')
-            known++;
+        written += *written == '_' || *written == '-';
+        known += *known == '_' || *known == '-';
         if (lower(*written) != lower(*known))
             return false;
         if (!*written)

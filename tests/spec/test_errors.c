@@ -90,6 +90,8 @@ static void bad_settings_are_explained(void **state) {
         {"x-a: &a [*a]", "within its own anchor"},
         {"---\na: 1", "a second YAML document"},
         {"blocks:\n\tb: {}", "indent with spaces"},
+        {"```", "remove the Markdown fence"},
+        {"params:\n\xc2\xa0\xc2\xa0# sizes\n  a: 1", "replace the no-break space"},
         {"# caf\xe9", "3:6: error: the bytes here are not UTF-8"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
@@ -144,7 +146,9 @@ static void limits_hold(void **state) {
         "limit of 50000 layers");
     assert_past_limit(
         cx, format(cx, "layers: [{op: mul, repeat: 9999, value: %s1}]", repeated(cx, "1*", 500)),
-        "limit of 5000000 steps");
+        "limit of 2000000 steps");
+    assert_past_limit(cx, "layers: [{name: l, op: linear, repeat: 40000}]",
+                      "limit of 60000 operations");
     assert_past_limit(cx, "layers: [{op: upsample, scale_factor: 1024, repeat: 9}]",
                       "more than 2^44 elements");
 }

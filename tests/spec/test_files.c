@@ -35,7 +35,7 @@ static void spellings_give_the_same_model(void **state) {
         "    stride: (1, 1)\n    dilation: null\n    over: H, W\n  - " NORM "\n",
         "dtype: bf16\nx-a: &a {op: conv2d, causal: false}\nx-b: &b {kernel_size: [3, 2], op: "
         "relu}\n" INPUT "layers:\n  - {name: c, <<: [*a, *b], causal: true}\n  - " NORM "\n",
-        "{\n\t\"$schema\":\"spec.json\",\"dtype\":\"bf16\",\n"
+        "{\n\t\"$schema\":\"\\ud83d\\ude42\\\\\",\"dtype\":\"bf16\",\n"
         "\t\"inputs\":{\"x\":{\"axes\":\"NCHW\",\"shape\":[1,4,5,5]}},\n"
         "\t\"layers\":[{\"name\":\"c\",\"op\":\"conv2d\",\"kernel_size\":[3,2],\"causal\":true},\n"
         "\t\t{\"name\":\"n\",\"op\":\"group_norm\",\"num_groups\":2,\"eps\":1E-2}]\n}",
