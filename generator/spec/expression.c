@@ -81,8 +81,8 @@ static bool find_constant(const char *name, Value *value) {
             return true;
         }
     }
-    *value = real(INFINITY);
-    return strcmp(name, "inf") == 0 || strcmp(name, "Infinity") == 0;
+    *value = real(same_word(name, "nan") ? NAN : INFINITY);
+    return same_word(name, "nan") || same_word(name, "inf") || same_word(name, "infinity");
 }
 
 static _Noreturn void refuse_name(const Scope *scope, const Syntax *syntax) {

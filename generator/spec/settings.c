@@ -54,10 +54,8 @@ DType read_dtype(const Keys *spec, const char *option) {
                           : key_choice(spec, "dtype", dtype_choices, DTYPE_F32));
 }
 
-/* Text such as "2x4" or "H,W" as a list; anything else as it is. */
+/* Text such as "2x4" or "H,W" as a list. */
 static Tree *cut_at(Context *cx, Tree *tree, const char *separators) {
-    if (!tree || !tree->text || !strpbrk(tree->text, separators))
-        return tree;
     Tree *list = NEW(cx, Tree);
     *list = (Tree){.kind = TREE_LIST, .at = tree->at};
     for (const char *rest = tree->text; *rest && list->items.count <= MAX_MESH_AXES;) {
@@ -111,10 +109,12 @@ static char read_input_axis(const Scope *scope, Tree *scalar, const TensorList *
 
 static void read_chunk_dims(const Scope *scope, Tree *tree, const TensorList *inputs, char *dims) {
     Context *cx = scope->cx;
-    if (tree && tree->text && strlen(tree->text) == 2 &&
+    if (!tree)
+        return;
+    if (tree->text && strlen(tree->text) == 2 &&
         strspn(tree->text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == 2)
         tree = tree_scalar(cx, tree->at, format(cx, "%c,%c", tree->text[0], tree->text[1]));
-    if (tree && tree->text && strchr(tree->text, ','))
+    if (tree->text && strchr(tree->text, ','))
         tree = cut_at(cx, tree, ",() ");
     for (int i = 0; i < tree_length(tree); i++) {
         if (i == MAX_MESH_AXES)

@@ -161,19 +161,19 @@ static Tensor *contract_phases(Product *product, const Phases *phases, Tensor *y
     const Convolution *conv = product->conv;
     Shape rows = conv->x;
     int64_t width = product->made;
-    for (int i = 0; i < conv->window.count; i++) {
+    int64_t units[MAX_WINDOW_AXES] = {0};
+    for (int i = conv->window.count - 1; i >= 0; i--) {
+        units[i] = width;
         rows = shape_resized(&rows, conv->window.along[i].letter,
                              phases[i].last_row - phases[i].first_row + 1);
         width *= phases[i].count;
     }
     rows = shape_resized(&rows, 'C', conv->groups * width);
     begin(product, &rows);
-    int64_t unit = width;
     for (int i = 0; i < conv->window.count; i++) {
         const Index *row = place_get(&product->place, conv->window.along[i].letter);
-        unit /= phases[i].count;
         add_steps(product, i, &phases[i],
-                  index_digit(cx, product->channel, unit, phases[i].count, width),
+                  index_digit(cx, product->channel, units[i], phases[i].count, width),
                   index_affine(cx, row, 1, phases[i].first_row));
     }
     product->channel = index_digit(cx, product->channel, 1, product->made, width);
