@@ -40,6 +40,14 @@ static StringList find_probes(Context *cx, const Model *model, const sp_tensor_f
     return probes;
 }
 
+static const char *first_keys(Context *cx, const sp_tensor_file *file) {
+    enum { SHOWN = 8 };
+    Text keys = {.cx = cx};
+    for (int i = 0; i < sp_tensor_file_count(file) && i <= SHOWN; i++)
+        text_join(&keys, ", ", i < SHOWN ? sp_tensor_file_at(file, i)->key : "...");
+    return text_string(&keys);
+}
+
 static void require_expectations(Context *cx, const Model *model, const sp_tensor_file *reference,
                                  const StringList *probes) {
     TensorList present = {0};
@@ -47,7 +55,10 @@ static void require_expectations(Context *cx, const Model *model, const sp_tenso
         if (sp_tensor_file_find(reference, (*output)->name))
             PUSH(cx, present, *output);
     if (!present.count && !probes->count)
-        tensors_require(cx, reference, &model->outputs, "the reference has nothing to compare");
+        fail(cx,
+             "the reference has nothing to compare: no output, such as '%s', and no layer in its "
+             "shape. Its keys are: %s",
+             model->outputs.items[0]->name, first_keys(cx, reference));
     tensors_require(cx, reference, &present, "the reference");
 }
 

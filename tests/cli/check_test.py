@@ -78,7 +78,7 @@ class Check(Case):
         self.check({"x": X, "y": Tensor(Y.shape, [0] * 240)}, "--ranks=1", "--json", status=1)
 
     def test_nothing_to_compare(self):
-        self.assertRegex(self.check({"x": X, "yy": Y}, status=2), "(?s)nothing to compare.*'yy'")
+        self.assertRegex(self.check({"x": X, "yy": Y}, status=2), "nothing to compare.*'y'.*x, yy")
         self.assertIn("shape", self.check({"x": X, "y": Tensor([5, 48], Y.values)}, status=2))
         self.refused("check", "filters.yaml", "--ranks=1", saying="--reference FILE or --ranks N")
 
