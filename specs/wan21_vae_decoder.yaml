@@ -1,12 +1,12 @@
 # Wan 2.1 video VAE decoder. Weight names are those of diffusers' AutoencoderKLWan.
 name: wan21_vae_decoder
 dtype: bf16
-params: {frames: 81, height: 480, width: 832, dim: 96}
+params: {frames: 81, height: 480, width: 832, dim: 96, sharded_output: false}
 
 inputs:
   latent: {axes: NCTHW, shape: [1, 16, (frames + 3) / 4, height / 8, width / 8]}
 outputs:
-  video: {}
+  video: {sharded: sharded_output}
 
 parallel: {ranks: 4, chunk_dim: H}
 stream: {axis: T, first: 1, step: 1}
