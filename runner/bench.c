@@ -59,6 +59,11 @@ static json_t *time_passes(Runner *runner) {
     return total;
 }
 
+static json_t *timing_json(const sp_timing *timing) {
+    return json_pack("{sssfsIsI}", "label", timing->label, "milliseconds", timing->milliseconds,
+                     "flops", (json_int_t)timing->flops, "bytes", (json_int_t)timing->bytes);
+}
+
 static json_t *time_steps(Runner *runner) {
     size_t count = (size_t)sp_program_step_count(runner->program);
     size_t repeat = (size_t)runner->job.repeat;
@@ -71,12 +76,11 @@ static json_t *time_steps(Runner *runner) {
             times[step * repeat + pass] = timings[step].milliseconds;
     }
     json_t *steps = json_array();
-    for (size_t step = 0; step < count; step++)
-        json_array_append_new(steps,
-                              json_pack("{ss?sfsIsI}", "label", timings[step].label, "milliseconds",
-                                        median(times + step * repeat, (int)repeat), "flops",
-                                        (json_int_t)timings[step].flops, "bytes",
-                                        (json_int_t)timings[step].bytes));
+    for (size_t step = 0; step < count; step++) {
+        timings[step].milliseconds = median(times + step * repeat, (int)repeat);
+        if (timings[step].label && *timings[step].label) /* the others only wait */
+            json_array_append_new(steps, timing_json(&timings[step]));
+    }
     free(times);
     free(timings);
     return steps;

@@ -52,10 +52,15 @@ static const sp_program *load_program(const Job *job) {
     return program();
 }
 
-static void probe(void) {
+static int probe(void) {
     struct cudaDeviceProp gpu;
-    must_cuda(cudaGetDeviceProperties(&gpu, 0));
+    cudaError_t error = cudaGetDeviceProperties(&gpu, 0);
+    if (error != cudaSuccess) {
+        puts(cudaGetErrorString(error));
+        return EXIT_FAILURE;
+    }
     printf("%d%d %s", gpu.major, gpu.minor, gpu.name);
+    return EXIT_SUCCESS;
 }
 
 static void start(Runner *runner) {
@@ -80,10 +85,8 @@ static void finish(Runner *runner) {
 }
 
 int main(int count, char **words) {
-    if (count == 2 && strcmp(words[1], RUNNER_PROBE) == 0) {
-        probe();
-        return 0;
-    }
+    if (count == 2 && strcmp(words[1], RUNNER_PROBE) == 0)
+        return probe();
     Runner runner = {.job = read_job(words + 1)};
     start(&runner);
     if (runner.job.timings)

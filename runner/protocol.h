@@ -9,7 +9,8 @@
  *   timings=FILE  warmup=N  repeat=N         to write, after timing many
  *   ranks=N       whole=0|1  graph=0|1       patience=SECONDS, for a silent peer
  *
- * With the one argument RUNNER_PROBE, it prints the GPU as "90 NVIDIA H200", or fails. */
+ * With the one argument RUNNER_PROBE, it prints the GPU as "90 NVIDIA H200", or why there is none.
+ */
 #ifndef SPGEN_RUNNER_PROTOCOL_H
 #define SPGEN_RUNNER_PROTOCOL_H
 

@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/table.h"
 #include "cli/files.h"
 #include "runner/protocol.h"
 
@@ -26,6 +27,7 @@ typedef struct {
     bool timed_out, status_shown;
     char line[LINE_BYTES];
     size_t line_length;
+    uint64_t last_shown; /* a hash, so that ranks that fail alike say so once */
     char progress[64];
 } Child;
 
@@ -152,7 +154,8 @@ static void finish_line(Child *child) {
                        child->line + mark);
     } else if (child->process->capture) {
         text_append(child->process->capture, child->line, length);
-    } else if (length) {
+    } else if (length && hash_bytes(child->line, length) != child->last_shown) {
+        child->last_shown = hash_bytes(child->line, length);
         clear_status(child);
         (void)fwrite(child->line, 1, length, stderr);
     }

@@ -1,11 +1,16 @@
 #include "report/format.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/text.h"
 
+enum { MOST_DECIMALS = 5 };
+
 const char *three_digits(Context *cx, double value) {
-    int decimals = value >= 99.95 || value == 0 ? 0 : value >= 9.995 ? 1 : value >= 0.9995 ? 2 : 3;
+    int decimals = 0;
+    while (value > 0 && decimals < MOST_DECIMALS && value * pow(10, decimals) < 99.95)
+        decimals++;
     return format(cx, "%.*f", decimals, value);
 }
 

@@ -99,7 +99,8 @@ class Launch(Case):
 
     def test_failing_ranks(self):
         env = {"SPGEN_SIM_MEMORY": 1}
-        self.fails("--ranks=3", env=env, saying=["memory", "the run of filters exited"])
+        said = self.fails("--ranks=3", env=env, saying="the run of filters exited")
+        self.assertEqual(said.count("out of memory"), 1)
 
     def test_full_disk(self):
         self.spgen(*RUN, "-o", "fills the cache")
