@@ -49,8 +49,9 @@ static const char *digit(Context *cx, const char *number, int unit, int base, in
 
 /* A slot is loaded as some output's first tap would load it, even where there is no such output:
  * so padding, upsampling and rings all come from the operand's own index. */
-static const char *declare_slot(const Patch *patch, const Dimension *dimension, Text *code) {
-    const Kernel *kernel = patch->kernel;
+static const char *declare_slot(const Patch *patch, const Dimension *dimension, Text *code,
+                                const Index **taps) {
+    Kernel *kernel = patch->kernel;
     const Task *task = kernel->task;
     Context *cx = kernel->cx;
     const char *name = kernel->names[dimension->var];
@@ -69,7 +70,8 @@ static const char *declare_slot(const Patch *patch, const Dimension *dimension, 
     int64_t last = task->node.vars[dimension->tap].size - 1;
     int64_t reach = max64(slide->dilation, -slide->dilation) * last;
     if (dimension->phases == 1) {
-        text_printf(code, "const int %s = %" PRId64 ";\n", tap, slide->dilation < 0 ? last : 0);
+        taps[dimension->tap] = index_const(cx, slide->dilation < 0 ? last : 0);
+        kernel->ranges[dimension->var].hi += reach;
         return format(cx, "%s < %s + %" PRId64, name, hi, reach);
     }
     text_printf(code, "const int %s = %s;\n", tap,
@@ -82,9 +84,12 @@ static void bind_patch_loads(const Patch *patch) {
     Kernel *kernel = patch->kernel;
     Text code = {.cx = kernel->cx};
     const char *wanted = "";
+    const Index *taps[MAX_VARS] = {0};
     FOR_EACH (dimension, patch->dimensions)
-        wanted = both(kernel->cx, wanted, declare_slot(patch, dimension, &code));
-    Reference input = kernel_reference(kernel, kernel->task->node.operands[0], kernel->names);
+        wanted = both(kernel->cx, wanted, declare_slot(patch, dimension, &code, taps));
+    const Access *access = access_substitute(kernel->cx, kernel->task->node.operands[0], taps);
+    Reference input = kernel_reference(kernel, access, kernel->names);
+    task_ranges(kernel->plan, kernel->task, kernel->ranges);
     wanted = both(kernel->cx, wanted, input.inside);
     bind_text(&kernel->bindings, "slot_vars", text_string(&code));
     bind_text(&kernel->bindings, "slot_wanted", wanted[0] ? wanted : "true");
@@ -221,10 +226,10 @@ const char *emit_contraction(Kernel *kernel) {
     int rows = 16 * tiling->warp_m * tiling->threads / 32 / tiling->warp_columns;
     int plane_pitch = patch_pitch(tiling->patch_slots, tiling->planes);
     bind_number(bindings, "columns", tiling->tile[kernel->task->lane]);
+    bind_text(bindings, "row", kernel_row(kernel, patch.row_vars, "row"));
     bind_text(bindings, "epilogue",
               kernel_epilogue(kernel, render("contract_sums.cu.in", bindings)));
     bind_text(bindings, "about", describe(&patch, rows));
-    bind_text(bindings, "row", kernel_row(kernel, patch.row_vars, "row"));
     bind_text(bindings, "row_slot", row_slot(&patch, rows));
     bind_number(bindings, "m", tiling->warp_m);
     bind_number(bindings, "n", tiling->warp_n);

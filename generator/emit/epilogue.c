@@ -5,6 +5,25 @@
 /* Up to this many vectors, a thread issues all its loads before its first store. */
 enum { MAX_VECTORS_HELD = 4 };
 
+/* A thread's vectors may pass the row's end, unless the tiles fit it exactly. */
+static const char *vector_condition(const Kernel *kernel) {
+    const Task *task = kernel->task;
+    const char *live = kernel->all_live ? "" : "live";
+    if (task->lane < 0 ||
+        (kernel_is_fixed(kernel, task->lane) &&
+         task->work.along[task->lane]->spans[0].hi % task->tiling.tile[task->lane] == 0))
+        return live;
+    return both(kernel->cx, live, format(kernel->cx, "C < %s", kernel_hi(kernel, task->lane)));
+}
+
+/* Runs `body` for each of the thread's vectors, with C at its first channel. */
+static const char *for_vectors(Kernel *kernel, const char *body) {
+    Bindings *bindings = &kernel->bindings;
+    bind_text(bindings, "wanted", vector_condition(kernel));
+    bind_text(bindings, "body", body);
+    return render("vectors.cu.in", bindings);
+}
+
 static const char *add_to_sum(const Scope *scope, const char *const *values, const void *name) {
     Context *cx = scope->kernel->cx;
     const char *guard = lane_guard(scope->kernel);
@@ -26,9 +45,10 @@ static const char *write_row_sum(Scope *scope, const Expr *sum, const char *core
     Kernel *kernel = scope->kernel;
     const char *name = scope_fresh_name(scope, "sum");
     const char *terms = scope_lanes(scope, sum->args, 1, add_to_sum, name);
-    bind_text(&kernel->bindings, "core", uses_core(sum->args[0], scope) ? core : "");
+    core = uses_core(sum->args[0], scope) ? core : "";
+    bind_text(&kernel->bindings, "terms",
+              for_vectors(kernel, format(kernel->cx, "%s%s", core, terms)));
     bind_text(&kernel->bindings, "sum", name);
-    bind_text(&kernel->bindings, "terms", terms);
     PUSH(kernel->cx, scope->known, (Named){sum, name});
     return render("row_sum.cu.in", &kernel->bindings);
 }
@@ -99,16 +119,6 @@ static const char *write_store(Kernel *kernel, int store) {
     return render("store.cu.in", &bindings);
 }
 
-/* A thread's vectors may pass the row's end, unless the tiles fit it exactly. */
-static const char *vector_condition(const Kernel *kernel) {
-    const Task *task = kernel->task;
-    if (task->lane < 0 ||
-        (kernel_is_fixed(kernel, task->lane) &&
-         task->work.along[task->lane]->spans[0].hi % task->tiling.tile[task->lane] == 0))
-        return "live";
-    return format(kernel->cx, "live && C < %s", kernel_hi(kernel, task->lane));
-}
-
 const char *kernel_epilogue(Kernel *kernel, const char *core) {
     Context *cx = kernel->cx;
     const Node *node = &kernel->task->node;
@@ -117,8 +127,6 @@ const char *kernel_epilogue(Kernel *kernel, const char *core) {
     bool held = vectors > 1 && vectors <= MAX_VECTORS_HELD;
     Scope scope = {kernel, task_is_f64(kernel->task), {0}};
     bind_number(bindings, "vectors", vectors);
-    bind_number(bindings, "held", held);
-    bind_text(bindings, "wanted", vector_condition(kernel));
     const char *row_values = write_row_values(&scope, core);
 
     Text results = {.cx = cx};
@@ -132,10 +140,13 @@ const char *kernel_epilogue(Kernel *kernel, const char *core) {
         text_add(&stores, write_store(kernel, i));
     }
     const char *computed = scope_lanes(&scope, values, node->store_count, set_results, NULL);
+    /* The compiler cannot move a load above a store that may alias it, so this does. */
+    const char *code = held ? format(cx, "%s%s%s", text_string(&results),
+                                     for_vectors(kernel, format(cx, "%s%s", core, computed)),
+                                     for_vectors(kernel, text_string(&stores)))
+                            : for_vectors(kernel, format(cx, "%s%s%s%s", text_string(&results),
+                                                         core, computed, text_string(&stores)));
     bind_text(bindings, "row_values", row_values);
-    bind_text(bindings, "results", text_string(&results));
-    bind_text(bindings, "core", core);
-    bind_text(bindings, "values", computed);
-    bind_text(bindings, "stores", text_string(&stores));
+    bind_text(bindings, "results", code);
     return render("epilogue.cu.in", bindings);
 }

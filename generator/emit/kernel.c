@@ -6,20 +6,28 @@
 
 #include "emit/tidy.h"
 
-static const char *var_stem(Context *cx, const Node *node, int var) {
-    static const char letters[] = "hgopqj";
-    static const char *const words[] = {"head", "group", "filter", "rank_y", "rank_x", "part"};
+/* A summed variable is named after the axis that it runs along, if there is one. */
+static const char *var_stem(Context *cx, const Task *task, int var) {
+    static const char letters[] = "hgopqjl";
+    static const char *const words[] = {"head",   "group", "filter", "rank_y",
+                                        "rank_x", "part",  "plane"};
+    const Node *node = &task->node;
     char letter = node->vars[var].letter;
+    if (var >= node->free_count && var == node->var_count - 1 && node->kind != NODE_CORRELATE &&
+        node->operand_count)
+        letter = 'C';
+    else if (var >= node->free_count && node->kind == NODE_CONTRACT && task->slides[var].var >= 0)
+        letter = node->vars[task->slides[var].var].letter;
     const char *word = strchr(letters, letter);
     if (isupper((unsigned char)letter))
         return format(cx, var < node->free_count ? "%c" : "k%c", letter);
-    return word ? words[word - letters] : format(cx, "at_%c", letter);
+    return word ? words[word - letters] : format(cx, letter >= 'r' ? "tap_%c" : "at_%c", letter);
 }
 
 static void name_vars(Kernel *kernel) {
     const Node *node = &kernel->task->node;
     for (int var = 0; var < node->var_count; var++) {
-        kernel->names[var] = var_stem(kernel->cx, node, var);
+        kernel->names[var] = var_stem(kernel->cx, kernel->task, var);
         for (int other = 0; other < var; other++)
             if (!strcmp(kernel->names[other], kernel->names[var]))
                 kernel->names[var] = format(kernel->cx, "%s_%d", kernel->names[var], var);
@@ -123,7 +131,7 @@ static const char *tile_origins(const Kernel *kernel) {
                   text_string(&code));
 }
 
-const char *kernel_row(const Kernel *kernel, uint32_t vars, const char *row) {
+const char *kernel_row(Kernel *kernel, uint32_t vars, const char *row) {
     Context *cx = kernel->cx;
     const Task *task = kernel->task;
     int rows = 1;
@@ -149,6 +157,7 @@ const char *kernel_row(const Kernel *kernel, uint32_t vars, const char *row) {
     }
     if (rows == 1)
         live = format(cx, "%s == 0", row);
+    kernel->all_live = !live[0];
     text_printf(&code, "const bool live = %s;\n", live[0] ? live : "true");
     return text_string(&code);
 }

@@ -24,6 +24,7 @@ typedef struct {
     Span ranges[MAX_VARS];
     LIST(Operand) operands;
     bool accumulates;
+    bool all_live; /* the latest kernel_row() is always inside the range */
     int counter; /* of the values that have been named */
 
     /* For the primitive's template: T (the dtype), element_bytes, threads, blocks_per_sm, lanes,
@@ -46,7 +47,7 @@ bool kernel_is_fixed(const Kernel *kernel, int var);
 
 /* Declares the tiled variables in `vars` for row number `row` of the block's tile, and `live`:
  * whether that row is inside the launch's range. */
-const char *kernel_row(const Kernel *kernel, uint32_t vars, const char *row);
+const char *kernel_row(Kernel *kernel, uint32_t vars, const char *row);
 
 /* Declares the variables in `vars`, the last fastest, for point number `flat` of their ranges. */
 const char *kernel_unflatten(const Kernel *kernel, uint32_t vars, const char *flat);

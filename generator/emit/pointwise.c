@@ -60,11 +60,12 @@ static const char *write_window(Kernel *kernel) {
 
 const char *emit_pointwise(Kernel *kernel) {
     bool window = kernel->task->node.kind == NODE_WINDOW;
+    const char *row = kernel_row(kernel, row_vars(kernel->task), "row");
     const char *epilogue = kernel_epilogue(kernel, window ? write_window(kernel) : "");
     Bindings *bindings = &kernel->bindings;
     bind_text(bindings, "about",
               window ? "Each thread folds the windows of its own elements." : "");
-    bind_text(bindings, "row", kernel_row(kernel, row_vars(kernel->task), "row"));
+    bind_text(bindings, "row", row);
     bind_text(bindings, "epilogue", epilogue);
     return render("map.cu.in", bindings);
 }

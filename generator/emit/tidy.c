@@ -122,7 +122,8 @@ static void wrap_line(Text *out, const char *line, size_t length) {
     const char *end = line + length;
     line += indent;
     bool comment = !strncmp(line, "/* ", 3) || (!strncmp(line, "* ", 2) && indent % 2);
-    const char *lead = !comment ? "" : *line == '/' ? " * " : "* ";
+    bool item = !strncmp(line, "*   ", 4);
+    const char *lead = !comment ? "" : *line == '/' ? " * " : item ? "*       " : "* ";
     size_t next_indent = comment ? indent : indent + CONTINUATION;
     text_printf(out, "%*s", (int)indent, "");
     while (*line != '#' && indent < LINE_WIDTH / 2 && indent + (size_t)(end - line) > LINE_WIDTH) {

@@ -241,7 +241,7 @@ const char *scope_define(Scope *scope, const Expr *expr) {
     Context *cx = scope->kernel->cx;
     if (known_name(scope, expr))
         return "";
-    Writer writer = start_writer(scope, &expr, 1, "live");
+    Writer writer = start_writer(scope, &expr, 1, scope->kernel->all_live ? "" : "live");
     PUSH(cx, writer.shared, expr);
     const char *name = write_expr(&writer, expr).text;
     PUSH(cx, scope->known, (Named){expr, name});

@@ -57,7 +57,7 @@ static Packing lay_out(Context *cx, const Task *task, int64_t plane_width) {
     }
     const Index *plane = index_var(cx, packing.shape.rank);
     packing.reading[packing.shape.rank] = index_div(cx, index_var(cx, k), plane_width);
-    shape_append(&packing.shape, 'p', ceil_div(node->vars[k].size, plane_width));
+    shape_append(&packing.shape, 'l', ceil_div(node->vars[k].size, plane_width));
     for (int tap = node->free_count; tap < k; tap++)
         if (task->slides[tap].in_patch)
             add_axis(cx, &packing, node, tap);

@@ -1,6 +1,8 @@
 /* Copies of what a kernel cannot read where it lies. */
 #include "plan/passes.h"
 
+enum { MAX_FOLDED_CHANNELS = 32 };
+
 /* A copy whose channels are the operand's lane variable alone. Any other variable in its channel
  * index (a group, a head) gets an axis of its own, so that each row starts aligned. */
 static const Access *stage(Plan *plan, const Task *task, const Access *operand, int lane) {
@@ -39,10 +41,72 @@ static const Access *stage(Plan *plan, const Task *task, const Access *operand, 
     return access_at(cx, task_result(plan, *copy)->tensor, reading);
 }
 
+/* The axis along which the last tap moves, if it and its channels would fit a few steps of the
+ * tensor cores together while the channels alone would leave most of each step empty; else -1. */
+static int narrow_tap_axis(const Task *task) {
+    const Node *node = &task->node;
+    int k = node->var_count - 1;
+    int tap = k - 1;
+    if (node->kind != NODE_CONTRACT || tap < node->free_count || task->slides[tap].var < 0 ||
+        node->vars[k].size >= LANES ||
+        node->vars[k].size * node->vars[tap].size > MAX_FOLDED_CHANNELS)
+        return -1;
+    const Access *input = node->operands[0];
+    int found = -1;
+    for (int axis = 0; axis < input->tensor->shape.rank; axis++) {
+        uint32_t vars = input->index[axis]->vars;
+        if (vars == (1U << tap | 1U << task->slides[tap].var))
+            found = axis;
+        else if (index_uses(input->index[axis], k) && vars != 1U << k)
+            return -1;
+    }
+    return found;
+}
+
+/* An image's three channels, say, become nine: those of all three taps along its rows. */
+static void fold_tap_into_channels(Plan *plan, Task *task, int axis) {
+    Context *cx = plan->cx;
+    Node *node = &task->node;
+    const Access *input = node->operands[0];
+    int k = node->var_count - 1;
+    int tap = k - 1;
+    int var = task->slides[tap].var;
+    int channels = shape_find(&input->tensor->shape, 'C');
+    int64_t width = node->vars[k].size;
+    Shape shape = input->tensor->shape;
+    shape.size[axis] = node->vars[var].size;
+    shape.size[channels] = node->vars[k].size *= node->vars[tap].size;
+
+    const Index *in_copy[MAX_VARS] = {0};
+    in_copy[var] = index_var(cx, axis);
+    in_copy[tap] = index_div(cx, index_var(cx, channels), width);
+    in_copy[k] = index_mod(cx, index_var(cx, channels), width);
+    Access copying = *access_identity(cx, input->tensor);
+    copying.index[axis] = index_substitute(cx, input->index[axis], in_copy);
+    copying.index[channels] = index_substitute(cx, input->index[channels], in_copy);
+    const Expr *value = expr_load(cx, access_at(cx, input->tensor, copying.index), 0);
+    Task *copy = task_new_map(plan, &shape, plan->graph.dtype, value, task);
+    plan_append(plan, copy);
+
+    const Index *in_task[MAX_VARS] = {0};
+    in_task[tap] = index_div(cx, index_var(cx, k), width);
+    in_task[k] = index_mod(cx, index_var(cx, k), width);
+    Access reading = *input;
+    reading.index[axis] = index_var(cx, var);
+    reading.index[channels] = index_var(cx, k);
+    node->operands[0] = access_at(cx, task_result(plan, copy)->tensor, reading.index);
+    node->operands[1] = access_substitute(cx, node->operands[1], in_task);
+    node->vars[tap].size = 1;
+    task->slides[tap].var = -1;
+    task_refresh(plan, task);
+}
+
 void stage_operands(Plan *plan) {
     TaskList tasks = plan_take_tasks(plan);
     FOR_EACH (entry, tasks) {
         Task *task = *entry;
+        if (narrow_tap_axis(task) >= 0)
+            fold_tap_into_channels(plan, task, narrow_tap_axis(task));
         for (int i = 0; i < task->node.operand_count; i++) {
             const Access *operand = task->node.operands[i];
             int lane = task->operand_lane[i];

@@ -10,8 +10,13 @@
 
 enum { WARPS = 8, MAX_STAGES = 4, PLANE_BYTES = 16 };
 
-/* Copying a row of 16 channels to shared memory, against multiplying it by one column. */
-static const double COPY_COST = 40;
+/* Copying a row of 16 channels to shared memory, against multiplying it by one column: what the
+ * L2 cache allows when all multiprocessors ask, and the part that no arithmetic hides. */
+static const double COPY_TIME = 130;
+static const double COPY_OVERHEAD = 30;
+
+/* What a layer loses by waiting for its halo with nothing to do. */
+static const double EXPOSED_EXCHANGE = 1.3;
 
 int patch_rows(const Task *task, const Tiling *tiling, int var, int *phases) {
     const Node *node = &task->node;
@@ -107,10 +112,11 @@ static double estimate(const Task *task, const Tiling *tiling, const Extents *ex
     double loads_per_mma =
         (tiling->warp_m + tiling->warp_n / 2.0) / (tiling->warp_m * tiling->warp_n);
     bool conflicts = taps > 1 && innermost_tile(task, tiling) < 8;
-    double block = rows * columns * taps * (1 + loads_per_mma * (conflicts ? 3 : 1)) +
-                   COPY_COST * (count_slots(task, tiling) + taps * columns);
+    double products = rows * columns * taps * (1 + loads_per_mma * (conflicts ? 3 : 1));
+    double copies = count_slots(task, tiling) + taps * columns;
+    double block = fmax(products, COPY_TIME * copies) + COPY_OVERHEAD * copies;
     double waves = (double)tiling_blocks(task, tiling, extents) / device->multiprocessors;
-    return block * (ceil(waves) + waves) * (has_core(task, tiling, extents) ? 1 : 1.05);
+    return block * (ceil(waves) + waves) * (has_core(task, tiling, extents) ? 1 : EXPOSED_EXCHANGE);
 }
 
 /* A weight that differs along a variable (a group) cannot serve two of its values at once. */
