@@ -8,7 +8,8 @@
 
 enum {
     MAX_FUSED_EXPRS = 96,
-    MAX_ROW_IN_TILE = 128 /* channels that one block of a contraction can hold */
+    MAX_REPEATED_EXPRS = 3, /* of a map that is computed anew wherever it is broadcast */
+    MAX_ROW_IN_TILE = 128   /* channels that one block of a contraction can hold */
 };
 
 typedef struct {
@@ -134,7 +135,7 @@ static bool match_loops(Context *cx, const Task *map, const Task *producer, cons
         if (own < 0 || theirs < 0)
             continue;
         if (values[own] || map->node.vars[own].size != producer->node.vars[theirs].size ||
-            (own == map->lane) != (theirs == producer->lane))
+            (map->lane >= 0 && (own == map->lane) != (theirs == producer->lane)))
             return false;
         values[own] = index_var(cx, theirs);
         covered |= 1U << theirs;
@@ -246,7 +247,8 @@ static bool can_inline(Plan *plan, const Task *reader, const Access *read) {
         if (node->operands[i] == read)
             return false;
     int loops = node->term_count ? node->var_count : node->free_count;
-    return points(node, loops) <= shape_elements(&read->tensor->shape) &&
+    bool trivial = task_exprs(plan->cx, producer).count <= MAX_REPEATED_EXPRS && !node->term_count;
+    return (trivial || points(node, loops) <= shape_elements(&read->tensor->shape)) &&
            fits_one_kernel(plan->cx, reader, producer) &&
            (!task_has_row_sum(plan->cx, producer) || shares_rows(reader, producer, read));
 }

@@ -12,6 +12,8 @@
 /* Weight gradients are summed over the ranks in buckets of about this size. */
 #define BUCKET_BYTES (INT64_C(64) << 20)
 
+enum { SMALL_ELEMENTS = 1 << 16 };
+
 typedef LIST(Exchange *) ExchangeList;
 
 typedef struct {
@@ -27,7 +29,8 @@ static Buffer *source_of(const Plan *plan, const Access *read) {
     return buffer->move ? buffer->move->from : buffer;
 }
 
-/* A task is deferrable if it waits for partial sums, and only weight gradients wait for it. */
+/* A task is deferrable if it waits for partial sums, and all that waits for it in turn is small or
+ * ends in a weight's gradient. */
 static void mark_deferrable(Plan *plan) {
     bool *urgent = NEW_ARRAY(plan->cx, bool, plan->buffers.count);
     bool *leisurely = NEW_ARRAY(plan->cx, bool, plan->tasks.count);
@@ -36,8 +39,9 @@ static void mark_deferrable(Plan *plan) {
         leisurely[i] = task->node.phase == PHASE_BACKWARD;
         for (int store = 0; store < task->node.store_count; store++) {
             const Tensor *tensor = task->node.stores[store].access->tensor;
-            bool read = buffer_of(plan, tensor)->readers || buffer_of(plan, tensor)->partial;
-            leisurely[i] &= !urgent[tensor->id] && (read || tensor_accumulates(tensor));
+            bool small = shape_elements(&tensor->shape) <= SMALL_ELEMENTS;
+            leisurely[i] &= !urgent[tensor->id] &&
+                            (tensor->role != TENSOR_OUTPUT || small || tensor_accumulates(tensor));
         }
         FOR_EACH (read, task->reads)
             urgent[source_of(plan, *read)->tensor->id] |= !leisurely[i];

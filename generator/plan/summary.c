@@ -95,7 +95,8 @@ static void summarise_padding(const Plan *plan, const Task *task, StepSummary *s
         vars[var] = (Span){0, task->node.vars[var].size};
     for (int axis = 0; axis < read->tensor->shape.rank; axis++) {
         PaddingSummary padding = {.axis = read->tensor->shape.axes[axis]};
-        if (find_padding(read->index[axis], vars, read->tensor->shape.size[axis], &padding))
+        if (padding.axis != 'C' &&
+            find_padding(read->index[axis], vars, read->tensor->shape.size[axis], &padding))
             PUSH(plan->cx, step->paddings, padding);
     }
 }
