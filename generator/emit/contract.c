@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     Kernel *kernel;
     LIST(Dimension) dimensions; /* outermost first */
-    uint32_t row_vars, outer_taps;
+    uint32_t outer_taps;
     int channel; /* the summed one */
 } Patch;
 
@@ -35,7 +35,6 @@ static Patch describe_patch(Kernel *kernel) {
         dimension.rows = patch_rows(task, &task->tiling, var, &dimension.phases);
         dimension.pitch = pitch /= dimension.rows * dimension.phases;
         PUSH(kernel->cx, patch.dimensions, dimension);
-        patch.row_vars |= 1U << var;
     }
     for (int tap = task->node.free_count; tap < patch.channel; tap++)
         patch.outer_taps |= task->slides[tap].in_patch ? 0 : 1U << tap;
@@ -225,15 +224,9 @@ const char *emit_contraction(Kernel *kernel) {
     Patch patch = describe_patch(kernel);
     int rows = 16 * tiling->warp_m * tiling->threads / 32 / tiling->warp_columns;
     int plane_pitch = patch_pitch(tiling->patch_slots, tiling->planes);
-    bind_number(bindings, "columns", tiling->tile[kernel->task->lane]);
-    bind_text(bindings, "row", kernel_row(kernel, patch.row_vars, "row"));
-    bind_text(bindings, "epilogue",
-              kernel_epilogue(kernel, render("contract_sums.cu.in", bindings)));
+    bind_tensor_core_tile(kernel);
     bind_text(bindings, "about", describe(&patch, rows));
     bind_text(bindings, "row_slot", row_slot(&patch, rows));
-    bind_number(bindings, "m", tiling->warp_m);
-    bind_number(bindings, "n", tiling->warp_n);
-    bind_number(bindings, "warp_columns", tiling->warp_columns);
     bind_number(bindings, "stages", tiling->stages);
     bind_number(bindings, "planes", tiling->planes);
     bind_number(bindings, "slots", tiling->patch_slots);

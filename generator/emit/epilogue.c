@@ -150,3 +150,17 @@ const char *kernel_epilogue(Kernel *kernel, const char *core) {
     bind_text(bindings, "results", code);
     return render("epilogue.cu.in", bindings);
 }
+
+void bind_tensor_core_tile(Kernel *kernel) {
+    const Task *task = kernel->task;
+    Bindings *bindings = &kernel->bindings;
+    uint32_t row_vars = ((1U << task->node.free_count) - 1) & ~(1U << task->lane);
+    bind_number(bindings, "m", task->tiling.warp_m);
+    bind_number(bindings, "n", task->tiling.warp_n);
+    bind_number(bindings, "warp_columns", task->tiling.warp_columns);
+    bind_number(bindings, "columns", task->tiling.tile[task->lane]);
+    bind_text(bindings, "row", kernel_row(kernel, row_vars, "row"));
+    bind_text(bindings, "epilogue",
+              kernel_epilogue(kernel, render("contract_sums.cu.in", bindings)));
+    bind_text(bindings, "tile_stores", render("tile_stores.cu.in", bindings));
+}

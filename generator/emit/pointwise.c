@@ -70,24 +70,31 @@ const char *emit_pointwise(Kernel *kernel) {
     return render("map.cu.in", bindings);
 }
 
-const char *emit_reduction(Kernel *kernel) {
+void bind_summed_range(Kernel *kernel) {
     const Task *task = kernel->task;
     Bindings *bindings = &kernel->bindings;
-    const char *epilogue = kernel_epilogue(kernel, "");
     double count = 1;
     for (int var = task->node.free_count; var < task->node.var_count; var++)
         count *= (double)task->node.vars[var].size;
     bool wide = count > INT32_MAX / 2 || kernel->plan->options.wide_offsets;
+    bind_text(bindings, "counter", wide ? "int64_t" : "int");
+    bind_text(bindings, "count", kernel_count(kernel, summed_vars(task), wide));
+    bind_number(bindings, "parts", task->part_var < 0 ? 1 : task->node.vars[task->part_var].size);
+    bind_text(bindings, "part", task->part_var < 0 ? "" : kernel->names[task->part_var]);
+    bind_text(bindings, "summed_range", render("summed_range.cu.in", bindings));
+}
+
+const char *emit_reduction(Kernel *kernel) {
+    const Task *task = kernel->task;
+    Bindings *bindings = &kernel->bindings;
+    const char *epilogue = kernel_epilogue(kernel, "");
     bind_fold(kernel, "total");
     bind_text(
         bindings, "about",
         "Each thread sums every so many rows, and the block adds those up as a fixed tree in f64.");
     bind_text(bindings, "row", kernel_row(kernel, row_vars(task), "row"));
-    bind_text(bindings, "counter", wide ? "int64_t" : "int");
-    bind_text(bindings, "count", kernel_count(kernel, summed_vars(task), wide));
+    bind_summed_range(kernel);
     bind_text(bindings, "point", kernel_unflatten(kernel, summed_vars(task), "point"));
-    bind_number(bindings, "parts", task->part_var < 0 ? 1 : task->node.vars[task->part_var].size);
-    bind_text(bindings, "part", task->part_var < 0 ? "" : kernel->names[task->part_var]);
     bind_text(bindings, "channel_end", task->lane < 0 ? "" : kernel_hi(kernel, task->lane));
     bind_number(bindings, "wide_result", task_is_f64(task));
     bind_text(bindings, "epilogue", epilogue);

@@ -110,6 +110,9 @@ typedef double TileCost(const Task *task, const Tiling *tiling, const Extents *e
                         const void *data);
 double spread_rows(const Task *task, const Extents *extents, Tiling *tiling, uint32_t vars,
                    int rows, TileCost *cost, const void *data);
+
+/* The sums leave through shared memory, 16 rows of each warp at a time. */
+void tile_tensor_core_stores(Tiling *tiling, int columns);
 void tile_contraction(Plan *plan, Task *task);
 void tile_correlation(Plan *plan, Task *task);
 void tile_attention(Plan *plan, Task *task);

@@ -160,12 +160,14 @@ static Strategy choose_strategy(Site site) {
 static bool obey_hint(Site site, Lead lead) {
     Task *task = site.task;
     Hint hint = task->node.hint;
-    int k = task->node.var_count - 1;
+    bool correlates = task->node.kind == NODE_CORRELATE;
+    int output_features = correlates ? task->operand_lane[0] : task->lane;
+    int input_features = correlates ? task->lane : task->node.var_count - 1;
     switch (hint.kind) {
-    case HINT_COLUMN: return cut_afresh(site, task->lane, hint.multiple_of);
+    case HINT_COLUMN: return cut_afresh(site, output_features, hint.multiple_of);
     case HINT_ROW:
-        return (lead.var == k && cut_like_operand(site, lead)) ||
-               cut_afresh(site, k, hint.multiple_of);
+        return (lead.var == input_features && cut_like_operand(site, lead)) ||
+               cut_afresh(site, input_features, hint.multiple_of);
     case HINT_SHARD: return cut_afresh(site, task->home[site.mesh_axis], 1);
     default: return false;
     }

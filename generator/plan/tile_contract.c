@@ -130,6 +130,13 @@ static bool suits_channels(int columns, int64_t channels, bool whole_rows) {
     return columns >= 64;
 }
 
+void tile_tensor_core_stores(Tiling *tiling, int columns) {
+    int rows_at_once = 16 * tiling->threads / 32 / tiling->warp_columns;
+    tiling->shared_bytes = max64(tiling->shared_bytes, (int64_t)rows_at_once * (columns + 8) * 4);
+    tiling->row_threads = tiling->threads / rows_at_once;
+    tiling->row_vectors = columns / LANES / tiling->row_threads;
+}
+
 static void finish(const Plan *plan, Task *task, const Extents *extents) {
     Tiling *tiling = &task->tiling;
     const Node *node = &task->node;
@@ -138,14 +145,11 @@ static void finish(const Plan *plan, Task *task, const Extents *extents) {
                              (int64_t)tiling->planes * PLANE_BYTES);
     for (int tap = node->free_count; tap < node->var_count - 1; tap++)
         steps *= task->slides[tap].in_patch ? 1 : node->vars[tap].size;
-    int columns = tiling->tile[task->lane];
-    int rows_at_once = 16 * WARPS / tiling->warp_columns;
     tiling->patch_slots = count_slots(task, tiling);
     tiling->stages =
         (int)max64(2, min64(min64(MAX_STAGES, steps), plan->device.shared_bytes / stage));
-    tiling->shared_bytes = max64(tiling->stages * stage, (int64_t)rows_at_once * (columns + 8) * 4);
-    tiling->row_threads = tiling->threads / rows_at_once;
-    tiling->row_vectors = columns / LANES / tiling->row_threads;
+    tiling->shared_bytes = tiling->stages * stage;
+    tile_tensor_core_stores(tiling, tiling->tile[task->lane]);
 }
 
 void tile_contraction(Plan *plan, Task *task) {

@@ -98,4 +98,25 @@ SP_DEVICE void sp_fma_shared(float (*acc)[4], int m, int n, const unsigned char 
     }
 }
 
+/* The same for operands that lie across the sum: adds one term to each accumulator. `a` and `b` are
+ * the thread's first row and columns, and those of the next eight lie `pitch` bytes further on. */
+SP_DEVICE void sp_fma_outer(float (*acc)[4], int m, int n, const unsigned char *a,
+                            const unsigned char *b, int pitch) {
+    float rows[8];
+    SP_UNROLL
+    for (int i = 0; i < 2 * m; i++, a += pitch)
+        rows[i] = *(const float *)a;
+    SP_UNROLL
+    for (int j = 0; j < n; j++, b += pitch) {
+        const float left = ((const float *)b)[0];
+        const float right = ((const float *)b)[1];
+        SP_UNROLL
+        for (int i = 0; i < 2 * m; i++) {
+            float *sums = &acc[i / 2 * n + j][i % 2 ? 2 : 0];
+            sums[0] = fmaf(rows[i], left, sums[0]);
+            sums[1] = fmaf(rows[i], right, sums[1]);
+        }
+    }
+}
+
 #endif
