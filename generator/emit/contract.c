@@ -116,9 +116,10 @@ static void bind_weight_loads(const Patch *patch) {
     for (int axis = 0; axis < lane_axis; axis++)
         index[axis] = index_substitute(kernel->cx, packed->index[axis], first_tap);
     index[lane_axis] = index_affine(kernel->cx, index_var(kernel->cx, task->lane), width, 0);
-    const Access *first_row = access_at(kernel->cx, packed->tensor, index);
+    const Access *first_row = task->plain ? packed : access_at(kernel->cx, packed->tensor, index);
     bind_text(&kernel->bindings, "weight", kernel_reference(kernel, first_row, names).address);
-    bind_number(&kernel->bindings, "weight_pitch", buffer->stride[lane_axis - 1]);
+    bind_number(&kernel->bindings, "weight_pitch",
+                task->plain ? width : buffer->stride[lane_axis - 1]);
 }
 
 /* The slot that row `row` of the tile reads under the first tap. */

@@ -52,6 +52,7 @@ static void bind_plan(Bindings *bindings, const Plan *plan) {
     bind_number(bindings, "weight_bytes", plan->weight_bytes);
     bind_number(bindings, "cache_bytes", plan->cache_bytes);
     bind_number(bindings, "arena_bytes", plan->arena_bytes);
+    bind_number(bindings, "workspace_bytes", plan->workspace_bytes);
     bind_number(bindings, "staging_bytes", plan->staging_bytes);
 }
 

@@ -98,7 +98,7 @@ void lane_names(const Kernel *kernel, const char **names);
  * and `live` declared. `core` is code that, given C, declares the arrays core0 and core1. */
 const char *kernel_epilogue(Kernel *kernel, const char *core);
 
-/* Binds the warps' m, n and warp_columns, the block's columns, and tile_stores, which stores acc. */
+/* Binds m, n, warp_columns, the block's columns, and tile_stores, which stores `acc`. */
 void bind_tensor_core_tile(Kernel *kernel);
 
 /* pointwise.c: binds summed_range, which declares `first` and `end`, the block's share of the

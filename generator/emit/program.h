@@ -38,6 +38,9 @@ const char *refer_to_buffer(Program *program, const Buffer *buffer);
 const char *refer_to_region(Program *program, const Region *region, int count);
 void bind_signature(Program *program);
 
+/* gemm.c: likewise, for a task that cuBLASLt computes. */
+const char *refer_to_gemm(Program *program, const Task *task);
+
 /* steps.c */
 void bind_steps(Program *program);
 

@@ -51,6 +51,14 @@ static Launch prepare_launch(Program *program, const Task *task) {
     return (Launch){define_kernel(program, kernel), text_string(&operands)};
 }
 
+static Launch prepare_gemm(Program *program, const Task *task) {
+    const Matrix *matrices = task->library->matrices;
+    Text operands = {.cx = program->cx};
+    for (int i = 0; i < MATRIX_COUNT && matrices[i].buffer; i++)
+        text_join(&operands, ", ", refer_to_buffer(program, matrices[i].buffer));
+    return (Launch){refer_to_gemm(program, task), text_string(&operands)};
+}
+
 static const char *describe_task(Program *program, const Task *task) {
     Context *cx = program->cx;
     const Tensor *input = task->reads.count ? task->reads.items[0]->tensor : NULL;
@@ -69,6 +77,7 @@ static const char *write_launch(Program *program, const Step *step, Launch launc
     bind_text(&bindings, "label", spell_string(cx, task_label(task)));
     bind_number(&bindings, "behind", step->exchange != NULL);
     bind_number(&bindings, "exchange", step->exchange ? step->exchange->id : 0);
+    bind_number(&bindings, "library", task->library != NULL);
     bind_text(&bindings, "kernel", launch.kernel);
     bind_text(&bindings, "box", refer_to_region(program, &step->box, task->node.var_count));
     bind_text(&bindings, "operands", launch.operands);
@@ -138,7 +147,8 @@ static void write_step(Program *program, Schedule *schedule, const Step *step, c
     } else {
         bool first = !before || before->task != step->task;
         if (first)
-            schedule->launch = prepare_launch(program, step->task);
+            schedule->launch =
+                (step->task->library ? prepare_gemm : prepare_launch)(program, step->task);
         if (first && before && before->kind != STEP_EXCHANGE)
             text_add(&schedule->steps, "\n");
         text_add(&schedule->steps, write_launch(program, step, schedule->launch, first));

@@ -56,12 +56,20 @@ static void bind_vars(Context *cx, const Task *producer, const Access *read, con
     }
 }
 
+/* Whether an endless task comes back for ever to positions of a tensor that has ended. That tensor
+ * must then be stored, since the stream that it was cut from moves on. */
+static bool lingers(const Plan *plan, const Task *task, const Access *read) {
+    const Buffer *buffer = buffer_of(plan, read->tensor);
+    return task_result(plan, task)->endless && !buffer->endless && buffer->stream_axis >= 0 &&
+           !index_uses(read->index[buffer->stream_axis], task->stream_var);
+}
+
 /* The load that `leaf` amounts to if it reads a view, else `leaf`. */
 static const Expr *through_view(Context *cx, const Expr *leaf, const void *data) {
     const Scope *scope = data;
     const Access *outer = leaf->access;
     const Task *view = outer ? buffer_of(scope->plan, outer->tensor)->producer : NULL;
-    if (!is_plain_map(view) || view->node.store_count != 1)
+    if (!is_plain_map(view) || view->node.store_count != 1 || lingers(scope->plan, scope->task, outer))
         return leaf;
     const Expr *load = view->node.stores[0].value;
     if (load->kind != EXPR_LOAD || load->access->tensor->dtype != outer->tensor->dtype)
@@ -213,6 +221,7 @@ static void sink_into_producer(Plan *plan, Task *map) {
         task_result(plan, producer)->endless == task_result(plan, map)->endless &&
         match_loops(cx, map, producer, read, values) &&
         reads_in_step(plan, map, producer, values) &&
+        (!producer->plain || stays_plain_with(plan, producer, map)) &&
         (!task_has_row_sum(cx, map) || holds_whole_rows(producer)) &&
         (!task_is_f64(map) || task_is_f64(producer)) && fits_one_kernel(cx, map, producer))
         move_stores(plan, map, producer, values);
@@ -241,7 +250,8 @@ static bool can_inline(Plan *plan, const Task *reader, const Access *read) {
     const Task *producer = buffer->producer;
     const Node *node = &reader->node;
     if (!is_plain_map(producer) || buffer->readers != 1 || producer->node.store_count != 1 ||
-        producer->node.phase != node->phase || access_is_guarded(read) || task_is_f64(producer))
+        producer->node.phase != node->phase || access_is_guarded(read) || task_is_f64(producer) ||
+        lingers(plan, reader, read))
         return false;
     for (int i = 0; i < node->operand_count; i++)
         if (node->operands[i] == read)

@@ -212,4 +212,5 @@ void allocate_memory(Plan *plan) {
     int64_t arena = plan->weight_bytes + plan->cache_bytes;
     plan->arena_bytes =
         max64(allocate_arena(plan, &lifetimes.by_birth, arena), allocate_scratch(plan, arena));
+    plan->arena_bytes += plan->workspace_bytes;
 }

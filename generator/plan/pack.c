@@ -74,10 +74,21 @@ static Packing lay_out(Context *cx, const Task *task, int64_t plane_width) {
     return packing;
 }
 
+/* [output channels, input channels], for cuBLASLt. */
+static Packing lay_out_matrix(Context *cx, const Task *task) {
+    Packing packing = {0};
+    add_axis(cx, &packing, &task->node, task->lane);
+    add_axis(cx, &packing, &task->node, task->node.var_count - 1);
+    packing.shape.axes[0] = 'o';
+    packing.shape.axes[1] = 'C';
+    return packing;
+}
+
 static void pack(Plan *plan, Task *task) {
     Context *cx = plan->cx;
     const Access *weight = task->node.operands[1];
-    Packing packing = lay_out(cx, task, 16 / dtype_bytes(plan->graph.dtype));
+    Packing packing = task->plain ? lay_out_matrix(cx, task)
+                                  : lay_out(cx, task, 16 / dtype_bytes(plan->graph.dtype));
     const Expr *value = expr_load(cx, access_substitute(cx, weight, packing.vars), 0);
     bool stored = weight->tensor->role == TENSOR_WEIGHT;
 

@@ -9,6 +9,7 @@ enum { BUFFER_ALIGNMENT = 256 };
 
 /* On whole tensors, so that no result depends on the mesh. */
 void import_nodes(Plan *plan);
+void choose_plain_products(Plan *plan);
 void stage_operands(Plan *plan);
 void time_stream(Plan *plan);
 void fuse_tasks(Plan *plan);
@@ -22,6 +23,7 @@ void split_long_sums(Plan *plan);
 void derive_moves(Plan *plan);
 void find_kept_positions(Plan *plan);
 void lay_out_buffers(Plan *plan);
+void call_library(Plan *plan);
 void tile_tasks(Plan *plan);
 void schedule_steps(Plan *plan);
 void allocate_memory(Plan *plan);
@@ -75,6 +77,9 @@ int store_axis(const Access *store, int var);
 void inherit_clock(Plan *plan, const Task *task);
 int64_t longest_chunk(const Plan *plan, const Clock *clock);
 void find_first_needed(const Plan *plan, const Task *task, const Access *read, int64_t *first);
+
+/* library.c: whether a plain task could take the map as its epilogue. */
+bool stays_plain_with(const Plan *plan, const Task *producer, const Task *map);
 
 /* need.c: what each rank reads or writes through an access while it works on `work`. */
 Region access_region(Plan *plan, const Task *task, const Region *work, const Access *access,

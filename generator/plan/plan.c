@@ -86,6 +86,7 @@ Plan *plan_on_mesh(const Graph *graph, const PlanOptions *options, Mesh mesh) {
     Plan *plan = start_plan(graph, options, mesh);
 
     import_nodes(plan);
+    choose_plain_products(plan);
     stage_operands(plan);
     time_stream(plan);
     fuse_tasks(plan);
@@ -98,6 +99,7 @@ Plan *plan_on_mesh(const Graph *graph, const PlanOptions *options, Mesh mesh) {
     derive_moves(plan);
     find_kept_positions(plan);
     lay_out_buffers(plan);
+    call_library(plan);
     tile_tasks(plan);
     schedule_steps(plan);
     allocate_memory(plan);

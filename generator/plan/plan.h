@@ -117,6 +117,22 @@ typedef struct {
     int key_tile;    /* of attention: summed positions in a stage */
 } Tiling;
 
+/* The index along each axis of a buffer is a variable (or -1 for none) plus an offset. */
+typedef struct {
+    const Buffer *buffer; /* NULL: there is no such operand */
+    int var[MAX_AXES];
+    int64_t offset[MAX_AXES];
+} Matrix;
+
+enum { MATRIX_INPUT, MATRIX_WEIGHT, MATRIX_RESULT, MATRIX_BIAS, MATRIX_COUNT };
+
+/* A contraction as a batch of matrix products, over the free variables that are not rows. */
+typedef struct {
+    Matrix matrices[MATRIX_COUNT];
+    uint32_t row_vars;
+    int row_var, batch_var; /* the fastest of each; -1 if there is only one row or matrix */
+} Gemm;
+
 typedef LIST(const Access *) AccessList;
 
 /* A node as the planner rewrites it: one kernel. */
@@ -133,7 +149,8 @@ struct Task {
     Slide slides[MAX_VARS];              /* by tap */
     int part_var;                        /* numbers the blocks that share one sum, or -1 */
     bool deferrable;                     /* it completes weight gradients, and nothing else */
-    bool library;                        /* cuBLASLt computes it */
+    bool plain;                          /* kept to what cuBLASLt can do */
+    const Gemm *library;                 /* not NULL: cuBLASLt computes it */
 
     int home[MAX_MESH_AXES]; /* variables, as in Buffer */
     Region work;
@@ -187,6 +204,7 @@ struct Plan {
     int exchange_count;
 
     int64_t weight_bytes, cache_bytes, arena_bytes, staging_bytes; /* in this order in memory */
+    int64_t workspace_bytes; /* cuBLASLt's, at the end of the arena */
     Table memo;
 };
 

@@ -36,6 +36,7 @@ static void begin(Product *product, const Shape *result) {
     bool depthwise = is_depthwise(product);
     Shape shape = groups > 1 && !depthwise ? shape_in_parts(result, 'g', groups) : *result;
     product->node = graph_add_node(product->graph, depthwise ? NODE_WINDOW : NODE_CONTRACT, &shape);
+    product->node->linear = !product->conv->window.count;
     product->node->convolves = depthwise;
     product->place = place_in(cx, &shape);
     product->group = place_get(&product->place, 'g');

@@ -84,8 +84,25 @@ typedef struct {
     double flops_per_point;
 } sp_kernel;
 
+/* The index along each dim of a buffer is a variable (or SP_NONE) plus an offset. */
+typedef struct {
+    int var[SP_MAX_DIMS], offset[SP_MAX_DIMS];
+} sp_matrix;
+
+enum { SP_GEMM_INPUT, SP_GEMM_WEIGHT, SP_GEMM_RESULT, SP_GEMM_BIAS, SP_GEMM_OPERANDS };
+
+/* A batch of matrix products for cuBLASLt, with or without a bias. The last variable is summed, and
+ * those that are neither rows nor columns number the batch. */
+typedef struct {
+    int var_count, column_var;
+    unsigned row_vars;      /* a bit for each */
+    int row_var, batch_var; /* the fastest of each, which gives the stride; or SP_NONE */
+    sp_matrix matrices[SP_GEMM_OPERANDS];
+} sp_gemm;
+
 typedef enum {
     SP_LAUNCH,
+    SP_GEMM,
     SP_START,         /* an exchange, on the second stream */
     SP_LAUNCH_BEHIND, /* on the second stream, after that exchange */
     SP_WAIT,
@@ -97,6 +114,7 @@ typedef struct {
     const char *label;
     int exchange;
     const sp_kernel *kernel;
+    const sp_gemm *gemm;
     const sp_cut *box[SP_MAX_VARS];
     const sp_buffer *operands[SP_MAX_OPERANDS];
     const sp_clock *clock;
@@ -119,6 +137,7 @@ struct sp_program {
     int mesh[2];
     int rows, cycle; /* the calls in a clock's table, and how many of the last repeat */
     int64_t memory_bytes, staging_offset;
+    int64_t workspace_bytes; /* cuBLASLt's, just before the staging */
 
     int constant_count;
     const sp_constant *constants;

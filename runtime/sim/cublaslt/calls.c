@@ -17,6 +17,8 @@ struct cublasLtContext {
 struct cublasLtMatrixLayout {
     cudaDataType type;
     uint64_t rows, columns, pitch;
+    int32_t batch;
+    int64_t batch_stride;
 };
 
 struct cublasLtMatmulDesc {
@@ -63,6 +65,8 @@ static cublasStatus_t set(void *field, size_t field_bytes, const void *value, si
     return initialize(field, value, bytes);
 }
 
+#define SET(field) set(&(field), sizeof(field), value, size)
+
 const char *cublasLtGetStatusString(cublasStatus_t status) {
     switch (status) {
     case CUBLAS_STATUS_SUCCESS: return "success";
@@ -90,7 +94,18 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDa
                                           uint64_t rows, uint64_t columns, int64_t pitch) {
     REQUIRE(rows <= INT32_MAX && columns <= INT32_MAX && pitch >= 0 && pitch <= INT32_MAX,
             INVALID_VALUE);
-    return CREATE(layout, type, rows, columns, (uint64_t)pitch);
+    return CREATE(layout, type, rows, columns, (uint64_t)pitch, 1, 0);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void *value, size_t size) {
+    REQUIRE(layout, INVALID_VALUE);
+    switch (attribute) {
+    case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return SET(layout->batch);
+    case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: return SET(layout->batch_stride);
+    }
+    return CUBLAS_STATUS_INVALID_VALUE;
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
@@ -102,8 +117,6 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *desc, cublasComput
     REQUIRE(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, NOT_SUPPORTED);
     return CREATE(desc, .epilogue = CUBLASLT_EPILOGUE_DEFAULT, .bias_type = NO_TYPE);
 }
-
-#define SET(field) set(&(field), sizeof(field), value, size)
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t desc,
                                               cublasLtMatmulDescAttributes_t attribute,
@@ -180,7 +193,8 @@ static cublasStatus_t check_problem(cublasLtHandle_t handle, cublasLtMatmulDesc_
     REQUIRE(desc, INVALID_VALUE);
     for (int i = 0; i < MATRICES; i++)
         REQUIRE(layouts[i] && layouts[i]->rows && layouts[i]->columns &&
-                    layouts[i]->pitch >= layouts[i]->rows,
+                    layouts[i]->pitch >= layouts[i]->rows && layouts[i]->batch > 0 &&
+                    layouts[i]->batch == layouts[A]->batch,
                 INVALID_VALUE);
     for (int i = A; i <= B; i++)
         REQUIRE(desc->transposed[i] == CUBLAS_OP_N || desc->transposed[i] == CUBLAS_OP_T,
@@ -242,6 +256,19 @@ static operand operand_of(const void *data, cublasLtMatrixLayout_t layout, bool 
     return by_rows ? (operand){data, 1, layout->pitch} : (operand){data, layout->pitch, 1};
 }
 
+static ptrdiff_t batch_bytes(cublasLtMatrixLayout_t layout) {
+    return layout->batch_stride * (ptrdiff_t)element_bytes(layout->type);
+}
+
+/* Member number `index` of the batch. All of them share the bias. */
+static matmul member(matmul problem, const cublasLtMatrixLayout_t *layouts, int index) {
+    problem.a.data += index * layouts[A]->batch_stride;
+    problem.b.data += index * layouts[B]->batch_stride;
+    problem.c = problem.c ? (const char *)problem.c + index * batch_bytes(layouts[C]) : NULL;
+    problem.d = (char *)problem.d + index * batch_bytes(layouts[D]);
+    return problem;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc, const void *alpha,
                               const void *a, cublasLtMatrixLayout_t a_layout, const void *b,
                               cublasLtMatrixLayout_t b_layout, const void *beta, const void *c,
@@ -276,8 +303,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     algorithm chosen = {ALGO_MAGIC, default_preference};
     if (algo)
         memcpy(&chosen, algo, sizeof chosen);
-    status = check_operands(&problem, layouts, &chosen);
-    if (!status && sim_submit_matmul(&problem, stream))
-        status = CUBLAS_STATUS_EXECUTION_FAILED;
+    for (int i = 0; i < d_layout->batch && !status; i++) {
+        const matmul one = member(problem, layouts, i);
+        status = check_operands(&one, layouts, &chosen);
+        if (!status && sim_submit_matmul(&one, stream))
+            status = CUBLAS_STATUS_EXECUTION_FAILED;
+    }
     return status;
 }

@@ -1,5 +1,5 @@
-/* The part of cuBLASLt that the simulator implements, with its names and values: one product of
- * column-major 16-bit matrices, summed in f32, with an optional bias. */
+/* The part of cuBLASLt that the simulator implements, with its names and values: a batch of
+ * products of column-major 16-bit matrices, summed in f32, with an optional bias. */
 #ifndef SPGEN_SIM_CUBLASLT_H
 #define SPGEN_SIM_CUBLASLT_H
 
@@ -11,6 +11,7 @@
 #define cublasLtCreate sp_sim_cublasLtCreate
 #define cublasLtDestroy sp_sim_cublasLtDestroy
 #define cublasLtMatrixLayoutCreate sp_sim_cublasLtMatrixLayoutCreate
+#define cublasLtMatrixLayoutSetAttribute sp_sim_cublasLtMatrixLayoutSetAttribute
 #define cublasLtMatrixLayoutDestroy sp_sim_cublasLtMatrixLayoutDestroy
 #define cublasLtMatmulDescCreate sp_sim_cublasLtMatmulDescCreate
 #define cublasLtMatmulDescSetAttribute sp_sim_cublasLtMatmulDescSetAttribute
@@ -45,6 +46,11 @@ typedef enum {
     CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2,
     CUBLASLT_REDUCTION_SCHEME_MASK = 7
 } cublasLtReductionScheme_t;
+
+typedef enum {
+    CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT = 5,
+    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 6
+} cublasLtMatrixLayoutAttribute_t;
 
 typedef enum {
     CUBLASLT_MATMUL_DESC_TRANSA = 3,
@@ -85,6 +91,9 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle);
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *layout, cudaDataType type,
                                           uint64_t rows, uint64_t columns, int64_t pitch);
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void *value, size_t size);
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout);
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *desc, cublasComputeType_t compute,

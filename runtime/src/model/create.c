@@ -34,6 +34,7 @@ static sp_status allocate(sp_model *model) {
         SP_TRY_CUDA(cudaEventCreateWithFlags(&model->routes[i].done, cudaEventDisableTiming));
         SP_TRY(sp_find_pieces(model, i));
     }
+    SP_TRY(sp_prepare_gemms(model));
     return sp_prepare_kernels(program);
 }
 
@@ -118,6 +119,7 @@ void sp_model_destroy(sp_model *model) {
         cudaStreamQuery(model->second) == cudaErrorNotReady)
         (void)sp_comm_synchronize(model->comm, model->second);
     (void)cudaFree(model->memory);
+    sp_library_destroy(model->library);
     for (int i = 0; model->routes && i < model->program->exchange_count; i++) {
         sp_route_table *routes = &model->routes[i];
         if (routes->done)

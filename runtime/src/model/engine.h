@@ -36,6 +36,8 @@ typedef struct {
     int message_count, message_capacity, copy_count, copy_capacity;
 } sp_batch;
 
+typedef struct sp_library sp_library;
+
 struct sp_model {
     const sp_program *program;
     sp_comm *comm;
@@ -45,6 +47,7 @@ struct sp_model {
     cudaEvent_t fork;
     sp_route_table *routes; /* by exchange */
     sp_batch outgoing, incoming;
+    sp_library *library; /* NULL unless some step calls cuBLASLt */
 
     int row;          /* of the clocks, for the next call */
     int64_t cycles;   /* that the stream has completed */
@@ -71,12 +74,18 @@ typedef struct {
 sp_coordinates sp_coordinates_of(const sp_program *program, int rank);
 const sp_span *sp_cut_at(const sp_cut *cut, sp_coordinates place);
 sp_span sp_chunk(const sp_model *model, const sp_clock *clock);
+sp_span sp_step_span(const sp_model *model, const sp_step *step, int var);
 sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer);
 void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_t *at);
 
 /* launch.c */
 sp_status sp_prepare_kernels(const sp_program *program);
 sp_status sp_launch_step(const sp_call *call, const sp_step *step, cudaStream_t stream);
+
+/* gemm.c */
+sp_status sp_prepare_gemms(sp_model *model);
+sp_status sp_run_gemm(const sp_call *call, const sp_step *step);
+void sp_library_destroy(sp_library *library);
 
 /* pieces.c */
 sp_status sp_find_pieces(sp_model *model, int exchange);

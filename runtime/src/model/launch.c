@@ -30,9 +30,7 @@ sp_status sp_prepare_kernels(const sp_program *program) {
 }
 
 static sp_range range_of(const sp_model *model, const sp_step *step, int var) {
-    sp_span span = step->clock && var == step->stream_var
-                       ? sp_chunk(model, step->clock)
-                       : *sp_cut_at(step->box[var], model->place);
+    sp_span span = sp_step_span(model, step, var);
     sp_span hole = step->hole && var == step->hole_var ? *sp_cut_at(step->hole, model->place)
                                                        : (sp_span){0, 0};
     return (sp_range){span.lo, span.hi, hole.lo, hole.hi - hole.lo};

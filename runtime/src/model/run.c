@@ -8,6 +8,7 @@ static sp_status run_step(const sp_call *call, const sp_step *step, bool last_ch
     cudaEvent_t done = model->routes[step->exchange].done;
     switch (step->action) {
     case SP_LAUNCH: return sp_launch_step(call, step, call->stream);
+    case SP_GEMM: return sp_run_gemm(call, step);
     case SP_START:
         SP_TRY_CUDA(cudaEventRecord(model->fork, call->stream));
         SP_TRY_CUDA(cudaStreamWaitEvent(call->second, model->fork, 0));

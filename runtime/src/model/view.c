@@ -14,6 +14,11 @@ sp_span sp_chunk(const sp_model *model, const sp_clock *clock) {
                  : (sp_span){0, 1};
 }
 
+sp_span sp_step_span(const sp_model *model, const sp_step *step, int var) {
+    return step->clock && var == step->stream_var ? sp_chunk(model, step->clock)
+                                                  : *sp_cut_at(step->box[var], model->place);
+}
+
 /* Kernels see the coordinates of the clocks' table, which repeat. Only here do cycles count. */
 static int64_t positions_passed(const sp_model *model, const sp_clock *clock) {
     return model->cycles * clock->advance;

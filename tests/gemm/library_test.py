@@ -1,0 +1,122 @@
+"""Linear layers on cuBLASLt against the generated kernels.
+
+All values are small whole numbers, so every sum is exact in f32 and both must give the same bits.
+"""
+
+import json
+
+from harness import SOURCE, Case, load, main, small_integers
+
+# The rows are uneven on 3 ranks, where `mix` is a strided batch and `down` stores partial sums.
+FEED_FORWARD = """
+dtype: bf16
+inputs: {x: {axes: NSC, shape: [2, 131, 512]}}
+parallel: {chunk_dim: S}
+layers:
+  - {name: mix, op: linear, bias: false}
+  - {name: up, op: linear, parallel: column}
+  - relu
+  - {name: down, op: linear, parallel: row}
+"""
+
+# The first call has fewer rows than the others, and the ports' strides depend on the call.
+STREAMED = """
+dtype: f16
+inputs: {x: {axes: NTC, shape: [2, 131, 512]}}
+stream: {axis: T, first: 1, step: 65}
+layers:
+  - {name: up, op: linear}
+"""
+
+# Its rows are read through padding, so they are no matrix.
+PADDED = """
+dtype: bf16
+inputs: {x: {axes: NSC, shape: [2, 131, 512]}}
+parallel: {chunk_dim: S}
+layers:
+  - {op: pad, padding: {S: 1}, padding_mode: reflect}
+  - {name: up, op: linear}
+"""
+
+ONE_LAYER = """
+params: {rows: 256, width: 512}
+inputs: {x: {axes: NSC, shape: [1, rows, width]}}
+layers:
+  - {name: a, op: %s}
+"""
+
+MATRIX = small_integers([512, 512], "matrix")
+WEIGHTS = {f"{name}.weight": MATRIX for name in ("mix", "up", "down")} | {
+    f"{name}.bias": small_integers([512], name) for name in ("up", "down")
+}
+SMALL = small_integers([2, 131, 512], "x")
+SPARSE = SMALL._replace(values=[float(value == 3) for value in SMALL.values])
+
+
+class Library(Case):
+    def plan(self, spec, *words):
+        return json.loads(self.spgen("plan", spec, "--json", *words).stdout)
+
+    def calls(self, spec, *words):
+        steps = self.plan(spec, *words)["steps"]
+        return [step["layer"] for step in steps if step.get("tiling") == "cuBLASLt"]
+
+    def outputs(self, spec, *words, how=()):
+        """Runs it, and holds the counts at the real calls equal to the plan's."""
+        files = ["--weights", "w", "--input", "x", "--output", "y", "--stats", "stats"]
+        self.spgen("run", spec, "--on", "sim", *files, *words, *how)
+        counted = json.loads((self.folder / "stats").read_text())["ranks"]
+        planned = self.plan(spec, *words)["ranks"]
+        self.assertEqual(counted, [{key: rank[key] for key in counted[0]} for rank in planned])
+        return load(self.folder / "y")
+
+    def prepare(self, text, **inputs):
+        self.write("w", WEIGHTS)
+        self.write("x", {"x": SPARSE} | inputs)
+        return self.write("model.yaml", text)
+
+    def assert_same(self, got, wanted):
+        self.assertEqual(got.keys(), wanted.keys())
+        for key, tensor in wanted.items():
+            self.assertTrue(any(tensor.values), key)
+            self.assertTrue(got[key] == tensor, key)
+
+    def test_forward_and_backward(self):
+        spec = self.prepare(FEED_FORWARD, **{"grad.output": SPARSE})
+        self.assertEqual(self.calls(spec, "--backward", "--gemm=generated"), [])
+        wanted = self.outputs(spec, "--backward", "--gemm=generated")
+        for ranks in ("--ranks=1", "--ranks=3"):
+            calls = self.calls(spec, "--backward", ranks)
+            self.assertEqual(calls, ["mix", "up", "down", "down", "up", "mix"])
+            self.assert_same(self.outputs(spec, "--backward", ranks, how=["--graph"]), wanted)
+
+    def test_stream(self):
+        spec = self.prepare(STREAMED)
+        self.assertEqual(self.calls(spec), ["up"])
+        wanted = self.outputs(spec, "--gemm=generated")
+        for how in ([], ["--whole"]):
+            self.assert_same(self.outputs(spec, how=how), wanted)
+
+    def test_a_generated_kernel_serves_where_rows_are_no_matrix(self):
+        spec = self.prepare(PADDED)
+        self.assertEqual(self.calls(spec, "--ranks=3"), [])
+        self.assert_same(self.outputs(spec, "--ranks=3"), self.outputs(spec, "--gemm=generated"))
+
+    def test_only_large_linear_layers_in_16_bits(self):
+        linear = self.write("linear.yaml", ONE_LAYER % "linear")
+        convolution = self.write("convolution.yaml", ONE_LAYER % "conv1d, kernel_size: 1")
+        self.assertEqual(self.calls(linear, "--dtype=bf16"), ["a"])
+        self.assertIn("cuBLASLt", " ".join(self.plan(linear, "--dtype=bf16")["notes"]))
+        self.assertEqual(self.calls(linear, "--dtype=f32"), [])
+        self.assertEqual(self.calls(convolution, "--dtype=bf16"), [])
+        for change in ("-Drows=255", "-Dwidth=504", "-Dwidth=516"):
+            self.assertEqual(self.calls(linear, "--dtype=bf16", change), [])
+
+    def test_projections_that_read_heads(self):
+        for name in ("wan21_dit_blocks", "llama_layers"):
+            plan = self.plan(SOURCE / f"specs/{name}.yaml", "--ranks=4", "--dtype=bf16")
+            self.assertRegex(" ".join(plan["notes"]), r"cuBLASLt computes (\d+) of \1 ")
+
+
+if __name__ == "__main__":
+    main()
