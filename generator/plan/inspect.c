@@ -105,6 +105,16 @@ int principal_var(const Plan *plan, const Task *task, const Index *index) {
     return best;
 }
 
+/* A result that leaves out an axis of size 1 could not say that only one rank has it. */
+bool task_may_cut(const Task *task, int var) {
+    if (var < 0 || var == task->stream_var || task->work.along[var]->mesh_axis != UNCUT)
+        return false;
+    for (int i = 0; i < task->node.store_count && var < task->node.free_count; i++)
+        if (store_axis(task->node.stores[i].access, var) < 0)
+            return false;
+    return true;
+}
+
 int store_var(const Access *store, int axis) {
     return axis >= 0 && store->index[axis]->kind == INDEX_VAR ? (int)store->index[axis]->value : -1;
 }

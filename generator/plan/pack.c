@@ -5,25 +5,29 @@
 #include "plan/passes.h"
 
 enum {
-    MAX_PATCH_TAPS = 9, /* their weights share a stage with the patch */
-    MAX_PATCH_REACH = 16,
+    MAX_PATCH_TAPS = 9,   /* their weights share a stage with the patch */
+    MAX_PATCH_REACH = 16, /* along both its axes together */
     MAX_PATCH_STRIDE = 2
 };
 
 static bool suits_patch(const Slide *slide, int64_t taps) {
-    int64_t reach = max64(slide->dilation, -slide->dilation) * (taps - 1);
-    return slide->var >= 0 && reach <= MAX_PATCH_REACH && slide->stride < taps &&
+    return slide->var >= 0 && slide->stride < taps &&
            (slide->stride == 1 || (slide->stride <= MAX_PATCH_STRIDE && slide->dilation == 1));
 }
 
 static void choose_patch(Task *task) {
     const Node *node = &task->node;
     int64_t taps = 1;
+    int64_t reach = 0;
     for (int tap = node->var_count - 2, axes = 0; tap >= node->free_count && axes < 2; tap--) {
         int64_t size = node->vars[tap].size;
-        if (!suits_patch(&task->slides[tap], size) || taps * size > MAX_PATCH_TAPS)
+        Slide *slide = &task->slides[tap];
+        int64_t more = max64(slide->dilation, -slide->dilation) * (size - 1);
+        if (!suits_patch(slide, size) || taps * size > MAX_PATCH_TAPS ||
+            reach + more > MAX_PATCH_REACH)
             continue;
-        task->slides[tap].in_patch = true;
+        slide->in_patch = true;
+        reach += more;
         taps *= size;
         axes++;
     }

@@ -19,6 +19,7 @@ void pack_weights(Plan *plan);
 
 /* On the mesh. */
 void place_tasks(Plan *plan);
+void take_moments_early(Plan *plan);
 void split_long_sums(Plan *plan);
 void derive_moves(Plan *plan);
 void find_kept_positions(Plan *plan);
@@ -68,6 +69,9 @@ int task_add_free_var(Plan *plan, Task *task, char letter, int64_t size);
 
 /* The variable that moves an index furthest, a free one if it can be; -1 if it uses none. */
 int principal_var(const Plan *plan, const Task *task, const Index *index);
+
+/* Whether a variable is still whole, and a mesh axis could cut it. */
+bool task_may_cut(const Task *task, int var);
 
 /* The variable that a store's axis takes, and the reverse; -1 if there is none. */
 int store_var(const Access *store, int axis);

@@ -42,7 +42,7 @@ static int64_t grain_of(const Task *task, int var) {
 
 static bool can_cut(Site site, int var) {
     const Task *task = site.task;
-    if (var < 0 || var == task->stream_var || task->work.along[var]->mesh_axis != UNCUT)
+    if (!task_may_cut(task, var))
         return false;
     return var != task->lane ||
            (task->node.kind != NODE_ATTEND && !task_has_row_sum(site.plan->cx, task));

@@ -120,6 +120,20 @@ static void follow_finite_reads(const Plan *plan, Task *task) {
     }
 }
 
+/* Sizes that agree in the declared clip may be a stream's and a fixed one. */
+static bool outruns_a_read(const Plan *plan, const Task *task) {
+    Span vars[MAX_VARS];
+    task_ranges(plan, task, vars);
+    FOR_EACH (read, task->reads) {
+        const Buffer *buffer = buffer_of(plan, (*read)->tensor);
+        for (int axis = 0; axis < buffer->tensor->shape.rank; axis++)
+            if (!(buffer->endless && axis == buffer->stream_axis) &&
+                index_range((*read)->index[axis], vars).hi > INT32_MAX)
+                return true;
+    }
+    return false;
+}
+
 static void classify(Timer *timer, Task *task) {
     Plan *plan = timer->plan;
     Timing timing = {.rate = {0, 1}};
@@ -147,6 +161,7 @@ static void classify(Timer *timer, Task *task) {
             plan->graph.stream.endless = false;
         *timing_of(timer, store) = timing;
     }
+    plan->graph.stream.endless &= !outruns_a_read(plan, task);
 }
 
 static int64_t latest(const Timing *timing) {
@@ -200,11 +215,11 @@ static bool is_settled(const Index *index, const Span *vars, int var) {
         return true;
     Span x = index_range(index->x, vars);
     bool bounded = index->kind == INDEX_WITHIN || index->kind == INDEX_CLAMP;
-    bool inside = x.lo >= index->lo && x.hi <= index->hi;
-    if ((bounded && !inside && x.lo < index->hi && !span_is_empty(x)) ||
-        (index->kind == INDEX_ABS && x.lo < 0))
-        return false;
-    return is_settled(index->x, vars, var);
+    bool crosses = bounded ? (x.lo < index->lo || x.hi > index->hi) && x.lo < index->hi
+                           : index->kind == INDEX_ABS && x.lo < 0;
+    bool repeats =
+        !growth(index->x, var, (Fraction){1, 1}, &(int64_t){1}).top; /* a phase of a stride */
+    return (!crosses || repeats) && is_settled(index->x, vars, var);
 }
 
 static bool is_steady(const Timer *timer, const Task *task, int64_t known) {
@@ -265,6 +280,17 @@ static const Clock *make_clock(const Plan *plan, const Timing *timing) {
     return context_intern(plan->cx, clock, bytes);
 }
 
+/* The declared calls must yield the declared clip, and no more. */
+static void check_total(const Plan *plan, const Task *task) {
+    if (!task->clock || task->stream_var < 0)
+        return;
+    int cycles =
+        plan->calls <= plan->rows ? 0 : (int)ceil_div(plan->calls - plan->rows, plan->cycle);
+    int64_t total =
+        task->clock->known[plan->calls - cycles * plan->cycle] + cycles * task->clock->advance;
+    ENSURE(plan->cx, total == task->node.vars[task->stream_var].size);
+}
+
 static void start_inputs(Timer *timer) {
     Plan *plan = timer->plan;
     Stream stream = plan->graph.stream;
@@ -293,6 +319,8 @@ void time_stream(Plan *plan) {
     for (int id = 0; id < plan->buffers.count; id++)
         if (timer.timings[id].streamed)
             plan->buffers.items[id]->clock = make_clock(plan, &timer.timings[id]);
-    FOR_EACH (task, plan->tasks)
+    FOR_EACH (task, plan->tasks) {
         (*task)->clock = task_result(plan, *task)->clock;
+        check_total(plan, *task);
+    }
 }

@@ -79,20 +79,17 @@ static Task *split_off_total(Plan *plan, Task *task, int first_part) {
     return total;
 }
 
-static bool is_uncut(const Task *task, int var) {
-    return var >= 0 && var != task->stream_var && task->work.along[var]->mesh_axis == UNCUT;
-}
-
 /* The chunk dim if the result has it; else the outermost axis that every rank gets a share of. */
 static int scatter_var(const Plan *plan, const Task *total, int mesh_axis) {
     const Node *node = &total->node;
-    if (is_uncut(total, total->home[mesh_axis]))
+    if (task_may_cut(total, total->home[mesh_axis]))
         return total->home[mesh_axis];
     if (shape_elements(&node->terms[0]->access->tensor->shape) <= MAX_PARTS_GATHERED)
         return -1;
     for (int var = 0; var < node->free_count; var++)
-        if (is_uncut(total, var) && node->vars[var].size >= (int64_t)plan->mesh[mesh_axis] *
-                                                                (var == total->lane ? LANES : 1))
+        if (task_may_cut(total, var) &&
+            node->vars[var].size >=
+                (int64_t)plan->mesh[mesh_axis] * (var == total->lane ? LANES : 1))
             return var;
     return -1;
 }

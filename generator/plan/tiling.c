@@ -43,7 +43,8 @@ typedef struct {
     double least;
 } Search;
 
-/* Outer variables take as little as they can first, so on a tie the inner ones are long. */
+/* Outer variables take as little as they can first, so on a tie the inner ones are long. They
+ * take more than they have only while nothing else has fitted. */
 static void search_from(Search *search, int var, int rows) {
     while (!(search->vars >> var & 1U))
         var++;
@@ -56,7 +57,9 @@ static void search_from(Search *search, int var, int rows) {
         }
         return;
     }
-    for (int tile = 1; tile <= rows && tile < 2 * search->extents->of[var]; tile *= 2) {
+    for (int tile = 1; tile <= rows; tile *= 2) {
+        if (tile >= 2 * search->extents->of[var] && search->least < INFINITY)
+            break;
         search->trial.tile[var] = tile;
         search_from(search, var + 1, rows / tile);
     }

@@ -57,6 +57,10 @@ static void check_history(const Checker *checker, const Task *task, const Access
                     (held.lo <= wanted.lo && wanted.hi <= held.hi),
                 buffer, "each position read is known and still kept");
     }
+    const int64_t *kept = buffer->kept_from;
+    require(checker,
+            !kept || kept[plan->rows] - kept[plan->rows - plan->cycle] == buffer->clock->advance,
+            buffer, "what is kept does not grow with the stream");
 }
 
 /* A seam launch follows its exchange on the same stream. */
