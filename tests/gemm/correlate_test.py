@@ -1,4 +1,4 @@
-"""Weight gradients against exact sums, on every size of tile, with sums cut and not."""
+"""Weight gradients against exact sums, with ragged tiles, empty ranks and cut sums."""
 
 import json
 import operator
@@ -33,11 +33,12 @@ class Correlate(Case):
         x = small_integers([2, channels, height, 2 * width], "x")
         gradient = small_integers([2, filters, height, width], "gradient")
         sizes = {"height": height, "width": width, "channels": channels, "filters": filters}
+        weights = {"a.weight": small_integers([filters, channels, 2], "weight")}
         counters = self.write("counters", "")
         self.spgen(
             *["run", self.write("model.yaml", CONVOLUTION), "--on=sim", "--backward"],
             *[f"--dtype={dtype}", f"--ranks={ranks}", *(f"-D{k}={v}" for k, v in sizes.items())],
-            *["--weights", self.write("w", {"a.weight": small_integers([filters, channels, 2], 0)})],
+            *["--weights", self.write("w", weights)],
             *["--input", self.write("x", {"x": x, "grad.output": gradient}), "--output", "y"],
             env={"SPGEN_SIM_COUNTERS": counters},
         )
@@ -52,10 +53,8 @@ class Correlate(Case):
 
     def test_a_long_sum_is_cut_into_parts(self):
         self.compare("bf16", ranks=1, height=23, width=71, channels=3, filters=5)
-        self.assertIn("sum of parts", self.spgen(*self.plan_of(height=23, width=71)).stdout)
-
-    def plan_of(self, **sizes):
-        return ["plan", "model.yaml", "--backward", *(f"-D{k}={v}" for k, v in sizes.items())]
+        plan = self.spgen("plan", "model.yaml", "--backward", "-Dheight=23", "-Dwidth=71")
+        self.assertIn("sum of parts", plan.stdout)
 
     def test_no_bank_conflicts_and_full_sectors(self):
         for dtype in ("f32", "bf16"):

@@ -7,7 +7,7 @@ import json
 
 from harness import SOURCE, Case, load, main, small_integers
 
-# The rows are uneven on 3 ranks, where `mix` is a strided batch and `down` stores partial sums.
+# On 3 ranks, `mix` is a strided batch of uneven rows, and `down` stores partial sums.
 FEED_FORWARD = """
 dtype: bf16
 inputs: {x: {axes: NSC, shape: [2, 131, 512]}}

@@ -96,6 +96,29 @@ TEST(products_are_right_for_each_transposition) {
     }
 }
 
+/* The columns of B and D as a batch of two, whose members share A. */
+TEST(a_strided_batch_is_its_products) {
+    static uint16_t out[SIZE];
+    const int32_t count = 2;
+    const int64_t columns = 64, stride = columns * PITCH;
+    uint16_t *d = numbers(D);
+    describe(CUBLAS_OP_T, CUBLAS_OP_N, numbers(MATRICES));
+    for (int i = B; i <= D; i++) {
+        LT(cublasLtMatrixLayoutDestroy(lt.layouts[i]));
+        LT(cublasLtMatrixLayoutCreate(&lt.layouts[i], CUDA_R_16BF, i == B ? K : M, columns, PITCH));
+        LT(cublasLtMatrixLayoutSetAttribute(
+            lt.layouts[i], CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+    }
+    for (int i = 0; i < MATRICES; i++)
+        LT(cublasLtMatrixLayoutSetAttribute(lt.layouts[i], CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+                                            &count, sizeof count));
+    LT(multiply(numbers(A), numbers(B), d));
+    forget();
+    download(out, d, sizeof out);
+    for (int i = 0; i < count * stride; i++)
+        assert_int_equal(out[i], bf16_of(expected(i % PITCH, i / PITCH, true, false)));
+}
+
 #ifdef SP_SIMULATOR /* on a GPU some of these are merely undefined */
 TEST(broken_promises_are_refused) {
     uint16_t *a = numbers(A), *b = numbers(B), *d = numbers(D);
@@ -127,6 +150,7 @@ int main(void) {
         return SKIPPED;
     const struct CMUnitTest tests[] = {
         CASE(products_are_right_for_each_transposition),
+        CASE(a_strided_batch_is_its_products),
 #ifdef SP_SIMULATOR
         CASE(broken_promises_are_refused),
 #endif
