@@ -1,5 +1,5 @@
 # A reference for any test: an f64 interpreter of graphs, and seeded random specs.
-add_library(spgen_reference STATIC interpret.c random_spec.c)
+add_library(spgen_reference STATIC dice.c interpret.c random_spec.c)
 target_include_directories(spgen_reference PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(spgen_reference PUBLIC spgen_spec m)
 

@@ -8,8 +8,9 @@
 /* One node, at one point of its loops. */
 typedef struct {
     Context *cx;
-    double *const *data;
+    const Elements *elements;
     const Node *node;
+    const Span *box;
     int64_t point[MAX_VARS];
     double cores[2];
     /* The row sums taken so far, and where. */
@@ -17,7 +18,7 @@ typedef struct {
         const Expr *expr;
         int64_t point[MAX_VARS];
         double sum;
-    } rows[8];
+    } rows[32];
     int row_count;
 } Run;
 
@@ -53,37 +54,42 @@ Memory memory_create(const Graph *graph, uint64_t seed) {
     return memory;
 }
 
-/* Steps through the variables first, ..., end - 1; false once they are all 0 again. */
+/* Steps through the variables first, ..., end - 1; false once they are back at the start. */
 static bool next_point(Run *run, int first, int end) {
     for (int var = end - 1; var >= first; var--) {
-        if (++run->point[var] < run->node->vars[var].size)
+        if (++run->point[var] < run->box[var].hi)
             return true;
-        run->point[var] = 0;
+        run->point[var] = run->box[var].lo;
     }
     return false;
 }
 
-/* NULL if a guard rejects the access. */
-static double *locate(const Run *run, const Access *access) {
-    const Shape *shape = &access->tensor->shape;
-    int64_t offset = 0;
-    bool inside = true;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        int64_t at = 0;
-        if (!index_evaluate(access->index[axis], run->point, &at))
-            return NULL;
-        inside = inside && at >= 0 && at < shape->size[axis];
-        offset = offset * shape->size[axis] + at;
+static bool has_points(const Run *run, int first, int end) {
+    for (int var = first; var < end; var++)
+        if (span_is_empty(run->box[var]))
+            return false;
+    return true;
+}
+
+/* False if a guard rejects the access. */
+static bool locate(const Run *run, const Access *access, int64_t *at) {
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++) {
+        const Index *index = access->index[axis];
+        if (index->kind == INDEX_VAR)
+            at[axis] = run->point[index->value];
+        else if (!index_evaluate(index, run->point, &at[axis]))
+            return false;
     }
-    ENSURE(run->cx, inside);
-    return run->data[access->tensor->id] + offset;
+    return true;
 }
 
 static double load(const Run *run, const Access *access, double fill) {
-    const double *element = locate(run, access);
-    return element ? *element : fill;
+    int64_t at[MAX_AXES];
+    const Elements *elements = run->elements;
+    return locate(run, access, at) ? *elements->source(elements->data, access->tensor, at) : fill;
 }
 
+static void find_cores(Run *run);
 static double value_of(Run *run, const Expr *expr);
 
 static double row_sum(Run *run, const Expr *expr) {
@@ -92,7 +98,7 @@ static double row_sum(Run *run, const Expr *expr) {
     int slot = 0;
     while (slot < run->row_count && run->rows[slot].expr != expr)
         slot++;
-    ENSURE(run->cx, run->node->kind == NODE_MAP && slot < COUNT_OF(run->rows));
+    ENSURE(run->cx, !run->box[channel].lo && slot < COUNT_OF(run->rows));
     run->point[channel] = 0;
     if (slot == run->row_count ||
         memcmp(run->rows[slot].point, run->point, sizeof run->point) != 0) {
@@ -100,9 +106,12 @@ static double row_sum(Run *run, const Expr *expr) {
         run->rows[slot].expr = expr;
         run->rows[slot].sum = 0;
         memcpy(run->rows[slot].point, run->point, sizeof run->point);
-        do
+        const double cores[] = {run->cores[0], run->cores[1]};
+        do {
+            find_cores(run);
             run->rows[slot].sum += value_of(run, expr->args[0]);
-        while (next_point(run, channel, channel + 1));
+        } while (next_point(run, channel, channel + 1));
+        memcpy(run->cores, cores, sizeof cores);
     }
     run->point[channel] = own;
     return run->rows[slot].sum;
@@ -111,7 +120,9 @@ static double row_sum(Run *run, const Expr *expr) {
 static double apply(const Run *run, ExprKind kind, double x, double y, double z) {
     switch (kind) {
     case EXPR_NEG: return -x;
+    case EXPR_ROUND: return x;
     case EXPR_EXP: return exp(x);
+    case EXPR_LOG: return log(x);
     case EXPR_ERF: return erf(x);
     case EXPR_TANH: return tanh(x);
     case EXPR_RSQRT: return 1 / sqrt(x);
@@ -160,55 +171,21 @@ static void fold_terms(Run *run) {
     } while (next_point(run, node->free_count, node->var_count));
 }
 
-/* The elements that an access meets along a variable which is a plain term of one index. */
-typedef struct {
-    const double *start; /* NULL if a guard rejects them */
-    ptrdiff_t stride;
-} Line;
-
-static Line line_along(Run *run, const Access *access, int var) {
-    int64_t own = run->point[var];
-    int64_t last = run->node->vars[var].size - 1;
-    run->point[var] = last;
-    const double *end = locate(run, access);
-    run->point[var] = 0;
-    const double *start = locate(run, access);
-    run->point[var] = own;
-    ENSURE(run->cx, !start == !end);
-    return (Line){start, start && last ? (end - start) / last : 0};
-}
-
-static void contract(Run *run) {
-    const Node *node = run->node;
-    int channel = node->var_count - 1;
-    run->cores[0] = 0;
-    do {
-        Line a = line_along(run, node->operands[0], channel);
-        Line b = line_along(run, node->operands[1], channel);
-        for (int64_t i = 0; a.start && b.start && i < node->vars[channel].size; i++)
-            run->cores[0] += a.start[i * a.stride] * b.start[i * b.stride];
-    } while (next_point(run, node->free_count, channel));
-}
-
-static void correlate(Run *run) {
-    const Node *node = run->node;
-    run->cores[0] = 0;
+/* Sums over the variables first, ..., end - 1, and leaves them as they were. */
+static double dot(Run *run, int left, int right, int first, int end) {
+    const Access *const *operands = run->node->operands;
+    int64_t own = run->point[first];
+    double sum = 0;
+    run->point[first] = run->box[first].lo;
     do
-        run->cores[0] += load(run, node->operands[0], 0) * load(run, node->operands[1], 0);
-    while (next_point(run, node->free_count, node->var_count));
+        sum += load(run, operands[left], 0) * load(run, operands[right], 0);
+    while (next_point(run, first, end));
+    run->point[first] = own;
+    return sum;
 }
 
 /* Attention's operands. */
 enum { Q, K, V, GRADIENT, LOG_SUM, DELTA };
-
-static double dot(Run *run, int first, int second, int var) {
-    Line a = line_along(run, run->node->operands[first], var);
-    Line b = line_along(run, run->node->operands[second], var);
-    double sum = 0;
-    for (int64_t i = 0; a.start && b.start && i < run->node->vars[var].size; i++)
-        sum += a.start[i * a.stride] * b.start[i * b.stride];
-    return sum;
-}
 
 static bool is_visible(const Run *run) {
     const Node *node = run->node;
@@ -233,13 +210,13 @@ static void attend(Run *run) {
     do {
         if (!is_visible(run))
             continue;
-        double score = node->attention.scale * dot(run, Q, K, within);
+        double score = node->attention.scale * dot(run, Q, K, within, within + 1);
         double shrink = exp(peak - fmax(peak, score));
         peak = fmax(peak, score);
         total = total * shrink + exp(score - peak);
         sum = sum * shrink + exp(score - peak) * load(run, node->operands[V], 0);
     } while (next_point(run, node->free_count, within));
-    run->cores[0] = sum / total;
+    run->cores[0] = total == 0 ? 0 : sum / total;
     run->cores[1] = peak + log(total);
 }
 
@@ -249,13 +226,14 @@ static void attend_gradient(Run *run) {
     int within = node->var_count - 1;
     int channel = node_find_var(node, 'C');
     double scale = node->attention.scale;
-    run->cores[0] = run->cores[1] = 0;
     do {
         if (!is_visible(run))
             continue;
-        double share = exp(scale * dot(run, Q, K, channel) - load(run, operands[LOG_SUM], 0));
+        double share =
+            exp(scale * dot(run, Q, K, channel, channel + 1) - load(run, operands[LOG_SUM], 0));
         double of_score =
-            scale * share * (dot(run, GRADIENT, V, within) - load(run, operands[DELTA], 0));
+            scale * share *
+            (dot(run, GRADIENT, V, within, within + 1) - load(run, operands[DELTA], 0));
         run->cores[0] +=
             of_score * load(run, operands[node->attention.pass == ATTEND_KEY_GRADIENT ? Q : K], 0);
         run->point[within] = run->point[channel];
@@ -264,28 +242,53 @@ static void attend_gradient(Run *run) {
 }
 
 static void find_cores(Run *run) {
-    switch (run->node->kind) {
-    case NODE_MAP: break;
-    case NODE_WINDOW:
-    case NODE_REDUCE: fold_terms(run); break;
-    case NODE_CONTRACT: contract(run); break;
-    case NODE_CORRELATE: correlate(run); break;
-    case NODE_ATTEND:
-        (run->node->attention.pass == ATTEND_FORWARD ? attend : attend_gradient)(run);
-        break;
+    const Node *node = run->node;
+    bool attends = node->kind == NODE_ATTEND && node->attention.pass == ATTEND_FORWARD;
+    run->cores[0] = 0;
+    run->cores[1] = attends ? -INFINITY : 0;
+    if (node->kind == NODE_MAP || !has_points(run, node->free_count, node->var_count))
+        return;
+    if (node->kind == NODE_ATTEND)
+        (attends ? attend : attend_gradient)(run);
+    else if (node->operand_count)
+        run->cores[0] = dot(run, 0, 1, node->free_count, node->var_count);
+    else
+        fold_terms(run);
+}
+
+void interpret_box(Context *cx, const Elements *elements, const Node *node, const Span *box) {
+    Run run = {cx, elements, node, .box = box};
+    for (int var = 0; var < node->var_count; var++)
+        run.point[var] = box[var].lo;
+    for (bool more = has_points(&run, 0, node->free_count); more;
+         more = next_point(&run, 0, node->free_count)) {
+        find_cores(&run);
+        for (const Store *store = node->stores; store < node->stores + node->store_count; store++) {
+            int64_t at[MAX_AXES];
+            double value = value_of(&run, store->value);
+            ENSURE(cx, locate(&run, store->access, at));
+            *elements->target(elements->data, store->access->tensor, at) = value;
+        }
     }
 }
 
+double *memory_element(void *data, const Tensor *tensor, const int64_t *at) {
+    const Memory *memory = data;
+    int64_t offset = 0;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        ENSURE(memory->graph->cx, at[axis] >= 0 && at[axis] < tensor->shape.size[axis]);
+        offset = offset * tensor->shape.size[axis] + at[axis];
+    }
+    return memory->data[tensor->id] + offset;
+}
+
 void interpret(const Memory *memory, Phase last) {
+    const Elements elements = {memory_element, memory_element, (void *)memory};
     FOR_EACH (node, memory->graph->nodes) {
-        Run run = {memory->graph->cx, memory->data, .node = *node};
-        if (run.node->phase > last)
-            break;
-        do {
-            find_cores(&run);
-            for (int i = 0; i < run.node->store_count; i++)
-                *locate(&run, run.node->stores[i].access) =
-                    value_of(&run, run.node->stores[i].value);
-        } while (next_point(&run, 0, run.node->free_count));
+        Span box[MAX_VARS] = {0};
+        for (int var = 0; var < (*node)->var_count; var++)
+            box[var].hi = (*node)->vars[var].size;
+        if ((*node)->phase <= last)
+            interpret_box(memory->graph->cx, &elements, *node, box);
     }
 }

@@ -20,4 +20,18 @@ Tensor *find_tensor(const Graph *graph, const char *name);
 /* Runs the nodes up to those of phase `last`. */
 void interpret(const Memory *memory, Phase last);
 
+/* Where the element at a tensor's coordinates `at` is held. */
+typedef double *Locator(void *data, const Tensor *tensor, const int64_t *at);
+
+/* The locator for a Memory. */
+double *memory_element(void *data, const Tensor *tensor, const int64_t *at);
+
+typedef struct {
+    Locator *source, *target;
+    void *data;
+} Elements;
+
+/* Runs one node with each variable v in box[v]. */
+void interpret_box(Context *cx, const Elements *elements, const Node *node, const Span *box);
+
 #endif

@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-#include "base/table.h"
-#include "base/text.h"
+#include "dice.h"
 #include "spec/spec.h"
 
 enum { MAX_ELEMENTS = 1500 };
 
-/* "<a|b>" is one of its choices, "#" a number from 1 to 4, and "@" an earlier label. */
 static const char *const patterns[] = {
     "op: conv2d, out_channels: <#|2 * #>, kernel_size: [#, #], stride: [<1|#>, <1|2>], "
     "dilation: [<1|#>, 1], padding: [[# - 1, # - 1], # - 1], groups: <1|1|2>, bias: <true|false>, "
@@ -25,57 +23,16 @@ static const char *const patterns[] = {
     "op: group_norm, num_groups: <1|2|C>, over: <HW|HW|H>, eps: 0.01",
     "op: <layer|rms>_norm, heads: <1|2>, eps: 0.01",
     "op: batch_norm",
-    "op: attention, from: [@, @, @], heads: <1|2>, over: <HW|H|W>, causal: <false|true|H>, "
+    "op: attention, from: [$label, $label, $label], heads: <1|2>, over: <HW|H|W>, causal: "
+    "<false|true|H>, "
     "strategy: <gather|ulysses|ring>",
-    "op: <add|sub|mul>, from: [@, @]",
+    "op: <add|sub|mul>, from: [$label, $label]",
     "op: <silu|relu|tanh|sigmoid|gelu|leaky_relu>",
     "op: slice, dim: <C|H|W>, start: # - 2, stop: <null|-1|# + 2>",
-    "op: concat, from: [@, @], dim: <N|C|H|W>",
+    "op: concat, from: [$label, $label], dim: <N|C|H|W>",
     "op: mean, over: <H|W|HW|C>",
     "op: <gather|shard, dim: H|shard, dim: W>",
 };
-
-typedef struct {
-    Context *cx;
-    uint64_t seed, draws;
-    int layers; /* so far; their labels are l0, l1, ... */
-} Dice;
-
-static int roll(Dice *dice, int sides) {
-    const uint64_t key[] = {dice->seed, dice->draws++};
-    return (int)((hash_bytes(key, sizeof key) >> 16) % (uint64_t)sides);
-}
-
-static const char *some_label(Dice *dice) {
-    int back = roll(dice, 2) ? 0 : roll(dice, dice->layers + 1);
-    return back == dice->layers ? "x" : format(dice->cx, "l%d", dice->layers - 1 - back);
-}
-
-static const char *some_choice(Dice *dice, const char *choices) {
-    int count = 1;
-    for (const char *at = choices; *at != '>'; at++)
-        count += *at == '|';
-    for (int skipped = roll(dice, count); skipped; skipped--)
-        choices += strcspn(choices, "|") + 1;
-    return format(dice->cx, "%.*s", (int)strcspn(choices, "|>"), choices);
-}
-
-static const char *fill_in(Dice *dice, const char *pattern) {
-    Text text = {.cx = dice->cx};
-    for (const char *at = pattern; *at; at++) {
-        if (*at == '<') {
-            text_add(&text, fill_in(dice, some_choice(dice, at + 1)));
-            at += strcspn(at, ">");
-        } else if (*at == '#') {
-            text_printf(&text, "%d", 1 + roll(dice, 4));
-        } else if (*at == '@') {
-            text_add(&text, some_label(dice));
-        } else {
-            text_append(&text, at, 1);
-        }
-    }
-    return text_string(&text);
-}
 
 static void load_if_small(Context *cx, void *text) {
     const Graph *graph = spec_load_bytes(cx, "random.yaml", text, strlen(text), NULL, NULL);
@@ -89,14 +46,17 @@ const char *random_spec(Context *cx, uint64_t seed, int layer_count) {
     const char *spec = fill_in(
         &dice, "inputs: {x: {axes: NCHW, shape: [<1|2>, <#|2 * #>, <#|# * #>, # + # - 1]}}\n"
                "layers:\n");
-    while (dice.layers < layer_count) {
+    const char *labels = "x";
+    dice_define(&dice, "label", labels);
+    for (int layer = 0; layer < layer_count;) {
         const char *keys = fill_in(&dice, patterns[roll(&dice, COUNT_OF(patterns))]);
-        const char *from = strstr(keys, "from") ? "" : fill_in(&dice, ", from: @");
-        char *longer = format(cx, "%s  - {name: l%d, %s%s}\n", spec, dice.layers, keys, from);
-        if (context_try(cx, load_if_small, longer)) {
-            spec = longer;
-            dice.layers++;
-        }
+        const char *from = strstr(keys, "from") ? "" : fill_in(&dice, ", from: $label");
+        char *longer = format(cx, "%s  - {name: l%d, %s%s}\n", spec, layer, keys, from);
+        if (!context_try(cx, load_if_small, longer))
+            continue;
+        spec = longer;
+        labels = format(cx, "%s|l%d", labels, layer);
+        dice_define(&dice, "label", format(cx, "<l%d|<%s>>", layer++, labels));
     }
-    return format(cx, "%s%s", spec, fill_in(&dice, "outputs: {last: {}, other: {from: @}}\n"));
+    return format(cx, "%s%s", spec, fill_in(&dice, "outputs: {last: {}, other: {from: $label}}\n"));
 }

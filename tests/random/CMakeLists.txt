@@ -1,0 +1,12 @@
+# Properties run for a few seeds here, and for more with SPGEN_TEST_SEEDS=COUNT or FIRST+COUNT.
+add_library(random_test_support STATIC specs.c trials.c)
+target_include_directories(random_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_link_libraries(random_test_support PUBLIC spec_test_support spgen_emit)
+
+spgen_test(random_plans SOURCES plans_test.c rehearse.c LIBRARIES random_test_support)
+
+if(SPGEN_HAVE_MPI)
+  spgen_test(random_runs SOURCES runs_test.c
+    LIBRARIES random_test_support spgen_files Jansson::Jansson
+    COMMAND random_runs $<TARGET_FILE:spgen> TIMEOUT 900)
+endif()

@@ -1,0 +1,66 @@
+/* Random specs, in this process: every one is planned and emitted, and its plan gives the result of
+ * the whole-tensor reference. */
+#include "emit/emit.h"
+#include "rehearse.h"
+#include "specs.h"
+#include "support.h"
+#include "trials.h"
+
+enum { MESHES_FOR_A_MODEL = 4 };
+
+static Plan *plan_on_some_mesh(Trial *trial, const Model *model, int most_ranks) {
+    static const int architectures[] = {0, 0, 80, 86, 90, 120};
+    Dice *dice = &trial->dice;
+    PlanOptions options = {.arch = architectures[roll(dice, COUNT_OF(architectures))]};
+    const char *spec = random_parallel(dice, model, most_ranks);
+    trial->subject = format(dice->cx, "%s# arch %d%s\n", spec, options.arch,
+                            model->backward ? ", --backward" : "");
+    return plan_unless_refused(load_spec(dice->cx, spec, model->backward), options);
+}
+
+static void is_planned_and_emitted(Trial *trial) {
+    int scale = (int[]){1, 1, 3, 8, 50}[roll(&trial->dice, 5)];
+    Model model = random_model(&trial->dice, (ModelLimits){8, INT64_C(1) << 34, scale});
+    for (int i = 0; i < MESHES_FOR_A_MODEL; i++) {
+        Plan *plan = plan_on_some_mesh(trial, &model, 16);
+        if (!plan)
+            continue;
+        plan_summary(plan);
+        emit_sources(plan);
+        trial->checks++;
+    }
+}
+
+static void gives_the_reference(Trial *trial) {
+    Model model = random_model(&trial->dice, (ModelLimits){6, 400, 1});
+    Memory reference = memory_create(load_spec(trial->dice.cx, model.text, model.backward), 1);
+    trial->subject = model.text;
+    interpret(&reference, PHASE_BACKWARD);
+    for (int i = 0; i < MESHES_FOR_A_MODEL; i++) {
+        Plan *plan = plan_on_some_mesh(trial, &model, 8);
+        if (!plan)
+            continue;
+        rehearse(plan, &reference);
+        trial->checks++;
+    }
+}
+
+static void test_specs_of_any_size_are_planned_and_emitted(void **state) {
+    (void)state;
+    assert_true(holds_for_seeds(is_planned_and_emitted, 400));
+}
+
+static void test_rehearsed_plans_give_the_reference(void **state) {
+    (void)state;
+    assert_true(holds_for_seeds(gives_the_reference, 400));
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_specs_of_any_size_are_planned_and_emitted),
+        cmocka_unit_test(test_rehearsed_plans_give_the_reference),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,365 @@
+#include "rehearse.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+
+enum {
+    CELL_BYTES = 2
+}; /* a rank's memory has a double for each place where an element can start */
+
+typedef struct {
+    double *cell;
+    double value;
+    int power; /* not 0: that power of the value is added */
+} Write;
+
+typedef struct {
+    Context *cx;
+    const Plan *plan;
+    const Memory *reference;
+    double **memory; /* by rank */
+    double **ports;  /* by tensor id, then rank: the whole clip */
+    bool *delivered; /* by exchange */
+    int row, cycles;
+    int rank; /* that is at work */
+    const Task *task;
+    LIST(Write) writes; /* land after the launch, so that a row's sums see what it replaces */
+} Stage;
+
+static double *unwritten(Context *cx, int64_t count) {
+    double *cells = NEW_ARRAY(cx, double, count);
+    for (int64_t i = 0; i < count; i++)
+        cells[i] = NAN;
+    return cells;
+}
+
+static Span chunk_of(const Stage *stage, const Clock *clock) {
+    return clock ? (Span){clock->known[stage->row], clock->known[stage->row + 1]} : (Span){0, 1};
+}
+
+static Span span_on(const Stage *stage, const Cut *cut, int rank) {
+    return *cut_at(cut, plan_coordinates(stage->plan, rank));
+}
+
+static bool holds(Span span, int64_t position) {
+    return span.lo <= position && position < span.hi;
+}
+
+/* The place along one axis. A clock of NULL stands for the whole clip. */
+static int64_t slot_of(const Stage *stage, const Buffer *buffer, const Clock *clock, int axis,
+                       int64_t position) {
+    Span held = span_on(stage, buffer->stored.along[axis], stage->rank);
+    int64_t period = buffer->period[axis];
+    if (clock && axis == buffer->stream_axis) {
+        Span chunk = chunk_of(stage, clock);
+        int64_t passed = stage->cycles * clock->advance;
+        ENSURE(stage->cx, period ? position >= 0 && position < chunk.hi : holds(chunk, position));
+        if (tensor_is_port(buffer->tensor)) {
+            ENSURE(stage->cx, holds(held, position + passed));
+            return position + passed;
+        }
+        return period ? (position + passed + buffer->turn) % period : position - chunk.lo;
+    }
+    int64_t slot = period ? floor_mod(position - held.lo, period) : position - held.lo;
+    ENSURE(stage->cx, slot >= 0 && slot < span_length(held));
+    return slot;
+}
+
+static double *cell_of(const Stage *stage, const Buffer *buffer, const Clock *clock,
+                       const int64_t *at) {
+    const Tensor *tensor = buffer->tensor;
+    bool port = tensor_is_port(tensor);
+    int64_t offset = 0;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        int64_t slot = slot_of(stage, buffer, clock, axis, at[axis]);
+        if (port)
+            offset *= span_length(span_on(stage, buffer->stored.along[axis], stage->rank));
+        offset += port ? slot : slot * buffer->stride[axis];
+    }
+    if (port)
+        return stage->ports[tensor->id * stage->plan->ranks + stage->rank] + offset;
+    offset *= dtype_bytes(tensor->dtype);
+    ENSURE(stage->cx, offset < buffer->bytes);
+    return stage->memory[stage->rank] + (buffer->offset + offset) / CELL_BYTES;
+}
+
+static double *source(void *data, const Tensor *tensor, const int64_t *at) {
+    const Stage *stage = data;
+    const Buffer *buffer = buffer_of(stage->plan, tensor);
+    return cell_of(stage, buffer, buffer->clock, at);
+}
+
+/* 1 or 2 for the tensors that take the sums of each tile's values and squares; else 0. */
+static int moment_of(const Task *task, const Tensor *tensor) {
+    for (int power = 1; power <= 2 && task->moments.vars; power++)
+        if (task->node.stores[task->node.store_count - 3 + power].access->tensor == tensor)
+            return power;
+    return 0;
+}
+
+/* Tiles start where the rank's part does, so a position may seem to lie in one past the last. */
+static double *target(void *data, const Tensor *tensor, const int64_t *at) {
+    Stage *stage = data;
+    const Buffer *buffer = buffer_of(stage->plan, tensor);
+    int power = moment_of(stage->task, tensor);
+    int64_t place[MAX_AXES];
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        place[axis] =
+            power && axis != buffer->stream_axis
+                ? min64(at[axis], span_on(stage, buffer->owned.along[axis], stage->rank).hi - 1)
+                : at[axis];
+    PUSH(stage->cx, stage->writes, (Write){source(stage, tensor, place), 0, power});
+    return &stage->writes.items[stage->writes.count - 1].value;
+}
+
+/* Of the blocks that share a sum, the first takes all of it here. */
+static void run_box(Stage *stage, const Task *task, Span *box) {
+    const Elements elements = {source, target, stage};
+    int part = task->part_var;
+    int64_t parts = part < 0 ? 0 : box[part].hi;
+    Span summed = box[task->node.free_count];
+    if (parts)
+        box[part].hi = 1;
+    interpret_box(stage->cx, &elements, &task->node, box);
+    if (!parts)
+        return;
+    box[part] = (Span){1, parts};
+    box[task->node.free_count] = (Span){0};
+    interpret_box(stage->cx, &elements, &task->node, box);
+    box[part].lo = 0;
+    box[task->node.free_count] = summed;
+}
+
+static bool start_box(const Span *box, int axes, int64_t *at) {
+    for (int axis = 0; axis < axes; axis++) {
+        at[axis] = box[axis].lo;
+        if (span_is_empty(box[axis]))
+            return false;
+    }
+    return true;
+}
+
+/* Returns the place in `order` of the axis that advanced, or -1 at the end. */
+static int next_in_box(const Span *box, const int *order, int axes, int64_t *at) {
+    int i = axes - 1;
+    for (; i >= 0 && ++at[order[i]] == box[order[i]].hi; i--)
+        at[order[i]] = box[order[i]].lo;
+    return i;
+}
+
+static void clear_moments(Stage *stage, const Task *task) {
+    for (int i = task->node.store_count - 2; i < task->node.store_count; i++) {
+        const Buffer *sums = buffer_of(stage->plan, task->node.stores[i].access->tensor);
+        int axes = sums->tensor->shape.rank;
+        Span box[MAX_AXES] = {0};
+        int64_t at[MAX_AXES] = {0};
+        for (int axis = 0; axis < axes; axis++)
+            box[axis] = axis == sums->stream_axis
+                            ? chunk_of(stage, sums->clock)
+                            : span_on(stage, sums->owned.along[axis], stage->rank);
+        for (bool more = start_box(box, axes, at); more;
+             more = next_in_box(box, sums->order, axes, at) >= 0)
+            *source(stage, sums->tensor, at) = 0;
+    }
+}
+
+static void launch(Stage *stage, const Step *step) {
+    const Task *task = step->task;
+    Span chunk = chunk_of(stage, task->clock);
+    Span box[MAX_VARS] = {0};
+    for (int var = 0; var < task->node.var_count; var++)
+        box[var] =
+            var == task->stream_var ? chunk : span_on(stage, step->box.along[var], stage->rank);
+    Span hole = step->hole ? span_on(stage, step->hole, stage->rank) : (Span){0};
+    if (span_is_empty(chunk))
+        return;
+    stage->task = task;
+    if (task->moments.vars && (step == stage->plan->steps.items || step[-1].task != task))
+        clear_moments(stage, task);
+    if (!span_is_empty(hole)) {
+        Span whole = box[step->hole_var];
+        box[step->hole_var].hi = hole.lo;
+        run_box(stage, task, box);
+        box[step->hole_var] = (Span){hole.hi, whole.hi};
+    }
+    run_box(stage, task, box);
+    FOR_EACH (write, stage->writes)
+        *write->cell = write->power ? *write->cell + pow(write->value, write->power) : write->value;
+    stage->writes.count = 0;
+}
+
+typedef struct {
+    const Move *move;
+    int from, to;
+    bool spoils; /* the exchange has only started, and may have written anything */
+    Span box[MAX_AXES];
+} Delivery;
+
+static double *cell_on(Stage *stage, int rank, const Buffer *buffer, const int64_t *at) {
+    stage->rank = rank;
+    return cell_of(stage, buffer, buffer->clock, at);
+}
+
+static bool follows(const Buffer *buffer, const double *cell, const double *before) {
+    const Tensor *tensor = buffer->tensor;
+    return cell - before == (tensor_is_port(tensor) ? 1 : dtype_bytes(tensor->dtype) / CELL_BYTES);
+}
+
+static void deliver_box(Stage *stage, const Delivery *delivery) {
+    const Move *move = delivery->move;
+    int axes = move->to->tensor->shape.rank;
+    int64_t at[MAX_AXES] = {0};
+    const double *last_from = NULL;
+    const double *last_to = NULL;
+    for (int advanced = start_box(delivery->box, axes, at) ? 0 : -1; advanced >= 0;
+         advanced = next_in_box(delivery->box, move->order, axes, at)) {
+        const double *from = cell_on(stage, delivery->from, move->from, at);
+        double *to = cell_on(stage, delivery->to, move->to, at);
+        *to = delivery->spoils ? NAN : *from;
+        if (last_to && move->direct && !move->all_gather && advanced >= move->looped_axes)
+            ENSURE(stage->cx,
+                   follows(move->from, from, last_from) && follows(move->to, to, last_to));
+        last_from = from;
+        last_to = to;
+    }
+}
+
+static void deliver_boxes(Stage *stage, Delivery *delivery, int axis) {
+    const Move *move = delivery->move;
+    if (axis == move->to->tensor->shape.rank) {
+        deliver_box(stage, delivery);
+        return;
+    }
+    const Cut *need = move->need.along[axis];
+    Span owned = span_on(stage, move->from->owned.along[axis], delivery->from);
+    for (int i = 0; i < need->width; i++) {
+        Span needed = cut_at(need, plan_coordinates(stage->plan, delivery->to))[i];
+        delivery->box[axis] = axis == move->to->stream_axis ? chunk_of(stage, move->to->clock)
+                                                            : span_intersect(owned, needed);
+        deliver_boxes(stage, delivery, axis + 1);
+    }
+}
+
+static bool may_send(const Plan *plan, const Move *move, int from, int to) {
+    for (int m = 0; m < MAX_MESH_AXES; m++)
+        if (region_cut_axis(&move->from->owned, move->from->tensor->shape.rank, m) < 0 &&
+            plan_coordinates(plan, from).at[m] != plan_coordinates(plan, to).at[m])
+            return false;
+    return from != to || move->from != move->to;
+}
+
+static void deliver(Stage *stage, const Exchange *exchange, bool spoils) {
+    int ranks = stage->plan->ranks;
+    FOR_EACH (move, exchange->moves)
+        for (int pair = 0; pair < ranks * ranks; pair++)
+            if (may_send(stage->plan, *move, pair / ranks, pair % ranks) &&
+                !span_is_empty(chunk_of(stage, (*move)->to->clock)))
+                deliver_boxes(stage, &(Delivery){*move, pair / ranks, pair % ranks, spoils, {{0}}},
+                              0);
+    stage->delivered[exchange->id] = !spoils;
+}
+
+/* An exchange delivers as late as it may. */
+static void run_step(Stage *stage, const Step *step) {
+    if (step->kind == STEP_EXCHANGE || (step->exchange && !stage->delivered[step->exchange->id]))
+        deliver(stage, step->exchange, step->kind == STEP_EXCHANGE);
+    for (stage->rank = 0; step->kind == STEP_LAUNCH && stage->rank < stage->plan->ranks;
+         stage->rank++)
+        launch(stage, step);
+}
+
+static void run_phase(Stage *stage, Phase phase) {
+    FOR_EACH (step, stage->plan->steps)
+        if (step->phase == phase)
+            run_step(stage, step);
+}
+
+/* `expected` is NULL in the padding of a sharded port. */
+typedef void Visitor(const Stage *stage, const Tensor *tensor, double *cell,
+                     const double *expected);
+
+static void visit_stored(Stage *stage, const Buffer *buffer, Visitor *visit) {
+    const Tensor *tensor = buffer->tensor;
+    int axes = tensor->shape.rank;
+    for (stage->rank = 0; stage->rank < stage->plan->ranks; stage->rank++) {
+        Span box[MAX_AXES] = {0};
+        int64_t at[MAX_AXES] = {0};
+        for (int axis = 0; axis < axes; axis++)
+            box[axis] = span_on(stage, buffer->stored.along[axis], stage->rank);
+        for (bool more = start_box(box, axes, at); more;
+             more = next_in_box(box, buffer->order, axes, at) >= 0) {
+            bool real = true;
+            for (int axis = 0; axis < axes; axis++)
+                real &= at[axis] < tensor->shape.size[axis];
+            visit(stage, tensor, cell_of(stage, buffer, NULL, at),
+                  real ? memory_element((void *)stage->reference, tensor, at) : NULL);
+        }
+    }
+}
+
+static void supply(const Stage *stage, const Tensor *tensor, double *cell, const double *given) {
+    (void)stage, (void)tensor;
+    *cell = given ? *given : NAN;
+}
+
+static void inspect(const Stage *stage, const Tensor *tensor, double *cell,
+                    const double *expected) {
+    double wanted = expected              ? *expected
+                    : tensor->gradient_of ? 0
+                                          : stage->plan->graph.parallel.pad_value;
+    if (!(fabs(*cell - wanted) <= 1e-8 * (1 + fabs(wanted))))
+        fail(stage->cx, "wrong result: rank %d has %.9g in '%s', for %.9g", stage->rank, *cell,
+             tensor->name, wanted);
+}
+
+static void open_port(Stage *stage, const Buffer *port) {
+    for (int rank = 0; rank < stage->plan->ranks; rank++) {
+        int64_t count = 1;
+        for (int axis = 0; axis < port->tensor->shape.rank; axis++)
+            count *= span_length(span_on(stage, port->stored.along[axis], rank));
+        stage->ports[port->tensor->id * stage->plan->ranks + rank] = unwritten(stage->cx, count);
+    }
+}
+
+/* Weights that are only repacked share their memory, so each is repacked as it arrives. */
+static void set_up(Stage *stage) {
+    const Plan *plan = stage->plan;
+    for (int rank = 0; rank < plan->ranks; rank++)
+        stage->memory[rank] = unwritten(stage->cx, plan_memory_bytes(plan) / CELL_BYTES);
+    FOR_EACH (buffer, plan->buffers) {
+        const Tensor *tensor = (*buffer)->tensor;
+        if (tensor_is_port(tensor))
+            open_port(stage, *buffer);
+        if (!(*buffer)->used || tensor->role == TENSOR_VALUE || tensor->role == TENSOR_OUTPUT)
+            continue;
+        visit_stored(stage, *buffer, supply);
+        FOR_EACH (step, plan->steps)
+            if (step->phase == PHASE_SETUP && step->task->reads.items[0]->tensor == tensor)
+                run_step(stage, step);
+    }
+}
+
+void rehearse(const Plan *plan, const Memory *reference) {
+    Context *cx = plan->cx;
+    Stage stage = {cx,
+                   plan,
+                   reference,
+                   NEW_ARRAY(cx, double *, plan->ranks),
+                   NEW_ARRAY(cx, double *, plan->buffers.count * plan->ranks),
+                   .delivered = NEW_ARRAY(cx, bool, plan->exchange_count)};
+    set_up(&stage);
+    for (int call = 0; call < max64(plan->calls, 1); call++) {
+        if (call && ++stage.row == plan->rows) {
+            stage.row -= plan->cycle;
+            stage.cycles++;
+        }
+        run_phase(&stage, PHASE_FORWARD);
+    }
+    run_phase(&stage, PHASE_BACKWARD);
+    FOR_EACH (buffer, plan->buffers)
+        if ((*buffer)->tensor->role == TENSOR_OUTPUT)
+            visit_stored(&stage, *buffer, inspect);
+}

@@ -1,0 +1,230 @@
+/* Random specs, through the spgen program: the generated CUDA runs in the simulator on several
+ * ranks, and must give the whole-tensor reference, and the counts that its plan predicts. */
+#include <fcntl.h>
+#include <jansson.h>
+#include <math.h>
+#include <spawn.h>
+#include <spgen/tensor_file.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "specs.h"
+#include "support.h"
+#include "trials.h"
+
+extern char **environ;
+
+static char *program; /* the path of spgen */
+
+static const char *const files[] = {"spec.yaml",  "given",     "result",
+                                    "stats.json", "plan.json", "log"};
+
+static void require(Context *cx, sp_status status) {
+    if (status != SP_OK)
+        context_abandon(cx, sp_last_error());
+}
+
+static void write_spec(Context *cx, const char *text) {
+    FILE *file = fopen("spec.yaml", "w");
+    if (!file || fputs(text, file) < 0 || fclose(file))
+        context_abandon(cx, "cannot write the spec");
+}
+
+static const char *read_log(Context *cx) {
+    char text[2000] = "";
+    FILE *file = fopen("log", "r");
+    if (file) {
+        text[fread(text, 1, sizeof text - 1, file)] = '\0';
+        (void)fclose(file);
+    }
+    return format(cx, "%s", text);
+}
+
+/* `arguments` are separated by blanks. */
+static void run_spgen(Context *cx, const char *arguments) {
+    LIST(char *) words = {0};
+    PUSH(cx, words, program);
+    for (char *word = strtok(format(cx, "%s", arguments), " "); word; word = strtok(NULL, " "))
+        PUSH(cx, words, word);
+    PUSH(cx, words, NULL);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, 1, "log", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    posix_spawn_file_actions_adddup2(&actions, 1, 2);
+    pid_t child = 0;
+    int status = posix_spawn(&child, program, &actions, NULL, words.items, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (status || waitpid(child, &status, 0) != child || status)
+        context_abandon(cx, format(cx, "spgen %s failed:\n%s", arguments, read_log(cx)));
+}
+
+/* Also rounds the reference's own copies to the model's dtype. */
+static void write_given(const Memory *memory) {
+    static const sp_dtype dtypes[] = {SP_F32, SP_F16, SP_BF16, SP_F64};
+    Context *cx = memory->graph->cx;
+    sp_tensor_file *file = NULL;
+    require(cx, sp_tensor_file_create(&file));
+    FOR_EACH (entry, memory->graph->tensors) {
+        const Tensor *tensor = *entry;
+        if (tensor->role != TENSOR_INPUT && tensor->role != TENSOR_WEIGHT)
+            continue;
+        int64_t count = shape_elements(&tensor->shape);
+        void *rounded = NEW_ARRAY(cx, float, count);
+        sp_tensor stored = {tensor->name, dtypes[memory->graph->dtype], tensor->shape.rank,
+                            .data = rounded};
+        memcpy(stored.shape, tensor->shape.size, sizeof stored.shape);
+        require(cx, sp_convert(rounded, stored.dtype, memory->data[tensor->id], SP_F64, count));
+        require(cx, sp_convert(memory->data[tensor->id], SP_F64, rounded, stored.dtype, count));
+        require(cx, sp_tensor_file_add(file, &stored));
+    }
+    sp_status status = sp_tensor_file_write(file, "given");
+    sp_tensor_file_close(file);
+    require(cx, status);
+}
+
+static Memory run_model(const Graph *graph, const char *spec, const char *options) {
+    Context *cx = graph->cx;
+    write_spec(cx, spec);
+    run_spgen(cx, format(cx,
+                         "run spec.yaml --on sim --timeout 200 --weights given --input given "
+                         "--output result --stats stats.json %s",
+                         options));
+    Memory result = memory_create(graph, 0);
+    sp_tensor_file *file = NULL;
+    require(cx, sp_tensor_file_open(&file, "result", NULL));
+    FOR_EACH (tensor, graph->tensors) {
+        bool wanted = (*tensor)->role == TENSOR_OUTPUT;
+        const sp_tensor *stored = wanted ? sp_tensor_file_find(file, (*tensor)->name) : NULL;
+        if (stored) /* else it stays NaN */
+            (void)sp_tensor_read(stored, 0, shape_elements(&(*tensor)->shape), SP_F64,
+                                 result.data[(*tensor)->id]);
+    }
+    sp_tensor_file_close(file);
+    return result;
+}
+
+/* The worst error over the largest magnitude. That counts as at least 1, the inputs' own, since a
+ * result may cancel to nothing. */
+static double worst_error(const Memory *got, const Memory *expected, const Tensor *tensor) {
+    double error = 0;
+    double magnitude = 1;
+    for (int64_t at = 0; at < shape_elements(&tensor->shape); at++) {
+        double difference = fabs(got->data[tensor->id][at] - expected->data[tensor->id][at]);
+        error = isnan(difference) ? INFINITY : fmax(error, difference);
+        magnitude = fmax(magnitude, fabs(expected->data[tensor->id][at]));
+    }
+    return error / magnitude;
+}
+
+static void compare(const Memory *got, const Memory *expected, Phase last, double tolerance,
+                    const char *with) {
+    Context *cx = got->graph->cx;
+    FOR_EACH (tensor, got->graph->tensors) {
+        if ((*tensor)->role != TENSOR_OUTPUT || (*tensor)->phase > last)
+            continue;
+        double error = worst_error(got, expected, *tensor);
+        if (error > tolerance)
+            context_abandon(cx,
+                            format(cx, "'%s' differs from %s by %g", (*tensor)->name, with, error));
+    }
+}
+
+static const char *counts_in(Context *cx, const char *path) {
+    static const char *const keys[] = {"bytes_sent", "exchanges", "launches", "flops",
+                                       "memory_bytes"};
+    Text text = {.cx = cx};
+    json_t *root = json_load_file(path, 0, NULL);
+    const json_t *ranks = json_object_get(root, "ranks");
+    for (size_t rank = 0; rank < json_array_size(ranks); rank++)
+        for (int i = 0; i < COUNT_OF(keys); i++)
+            text_printf(&text, "%s %.0f%c", keys[i],
+                        json_number_value(json_object_get(json_array_get(ranks, rank), keys[i])),
+                        i + 1 < COUNT_OF(keys) ? ' ' : '\n');
+    json_decref(root);
+    return text_string(&text);
+}
+
+static void compare_counts(Context *cx, const char *options) {
+    run_spgen(cx, format(cx, "plan spec.yaml --json -o plan.json %s", options));
+    const char *planned = counts_in(cx, "plan.json");
+    const char *counted = counts_in(cx, "stats.json");
+    if (!planned[0] || strcmp(planned, counted) != 0)
+        context_abandon(cx, format(cx, "the plan has\n%sbut the run counts\n%s", planned, counted));
+}
+
+static bool may_sum_across_ranks(const char *spec) {
+    return strstr(spec, "group_norm") || strstr(spec, "mean") || strstr(spec, "strategy: ring") ||
+           strstr(spec, "parallel: row");
+}
+
+/* The model on one rank, and with a stream that moves one position at a time. */
+static const char *plainest(Context *cx, const Model *model) {
+    const char *steps = strstr(model->text, "first: ");
+    return !steps ? model->text
+                  : format(cx, "%.*sstep: 1%s", (int)(steps - model->text), model->text,
+                           strchr(steps, '}'));
+}
+
+static const char *some_plannable(Dice *dice, const Model *model) {
+    for (;;) {
+        const char *spec = random_parallel(dice, model, 6);
+        if (plan_unless_refused(load_spec(dice->cx, spec, model->backward), (PlanOptions){0}))
+            return spec;
+    }
+}
+
+static void runs_as_the_reference(Trial *trial) {
+    static const double tolerances[] = {
+        [DTYPE_F32] = 1e-4, [DTYPE_F16] = 1e-2, [DTYPE_BF16] = 8e-2};
+    Dice *dice = &trial->dice;
+    Context *cx = dice->cx;
+    Model model = random_model(dice, (ModelLimits){8, 3000, roll(dice, 4) ? 1 : 3});
+    trial->subject = model.text;
+    const char *spec = some_plannable(dice, &model);
+    const char *building = format(cx, "%s%s", model.backward ? "--backward " : "",
+                                  fill_in(dice, "<|||--wide-offsets> <||--arch sm_90>"));
+    const char *options = format(cx, "%s %s", building, fill_in(dice, "<||--graph> <||--whole>"));
+    trial->subject = format(cx, "%s# %s\n", spec, options);
+    setenv("SPGEN_SIM_SEED", format(cx, "%d", roll(dice, 1000)), 1);
+
+    const Graph *graph = load_spec(cx, model.text, model.backward);
+    Memory reference = memory_create(graph, dice->seed);
+    write_given(&reference);
+    interpret(&reference, PHASE_BACKWARD);
+    Memory result = run_model(graph, spec, options);
+    /* In 16 bits, rounding moves values across kinks, where gradients jump. */
+    bool kinked = strstr(spec, "relu") || strstr(spec, "max") || strstr(spec, "clamp");
+    compare(&result, &reference,
+            kinked && graph->dtype != DTYPE_F32 ? PHASE_FORWARD : PHASE_BACKWARD,
+            tolerances[graph->dtype], "the reference");
+    compare_counts(cx, building);
+    if (!may_sum_across_ranks(spec)) {
+        Memory alone = run_model(graph, plainest(cx, &model), building);
+        compare(&result, &alone, PHASE_FORWARD, 0, "one rank's bits");
+    }
+    trial->checks++;
+}
+
+static void test_generated_code_gives_the_reference(void **state) {
+    char folder[] = "runs-XXXXXX";
+    (void)state;
+    assert_non_null(mkdtemp(folder));
+    assert_int_equal(chdir(folder), 0);
+    bool holds = holds_for_seeds(runs_as_the_reference, 8);
+    for (int i = 0; i < COUNT_OF(files); i++)
+        (void)remove(files[i]);
+    assert_int_equal(chdir("..") | rmdir(folder), 0);
+    assert_true(holds);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2)
+        return 2;
+    program = argv[1];
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_generated_code_gives_the_reference)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,365 @@
+#include "specs.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "spec/spec.h"
+
+/* $new is the layer's label, $in that of its input, and $any an earlier one. Of the input's axes,
+ * $a, $b and $c are distinct and seldom C, and $d and $e are any two. */
+static const char *const words[][2] = {
+    {"it", "name: $new, from: $in"},
+    {"flag", "<true|false>"},
+    {"width", "<C|#|2 * #|8|16|24|C|8 * # * #>"},
+    {"stride", "<1|1|2|#>"},
+    {"dilation", "<1|1|2|#|# * #>"},
+    {"kernel", "<#|#|3|1 + # + #>"},
+    {"pad", "<0|1|# - 1|[# - 1, # - 1]|[#, 0]|[#, 0]>"},
+    {"mode", "<zeros|zeros|replicate|reflect|circular>"},
+    {"conv", "out_channels: $width, groups: <1|1|1|2|C>, bias: $flag"},
+    {"act", "<silu|relu|tanh|sigmoid|gelu|identity|gelu, approximate: tanh|"
+            "leaky_relu, negative_slope: 0.#|clamp, min: -0.#, max: 0.#>"},
+    {"over", "<[$a]|[$a, $b]|[$a, $b, $c]|null>"},
+    {"attend", "over: $over, strategy: <auto|gather|ulysses|ring>, scale: <null|null|0.#|-0.#>"},
+    {"causal", "causal: <false|false|true|$a>"},
+    {"arithmetic", "<add|add|sub|mul>"},
+};
+
+static const char *const patterns[] = {
+    "{$it, op: conv1d, over: $a, $conv, kernel_size: $kernel, stride: $stride, dilation: "
+    "$dilation, "
+    "padding: [$pad], padding_mode: $mode, causal: $flag}",
+    "{$it, op: conv2d, over: [$a, $b], $conv, kernel_size: [#, #], stride: [$stride, <1|2>], "
+    "dilation: [$dilation, <1|$dilation>], padding: [$pad, $pad], padding_mode: [$mode, $mode], "
+    "causal: $flag}",
+    "{$it, op: conv3d, $conv, kernel_size: [#, <1|3>, <2|3>], stride: [$stride, <1|2>, 1], "
+    "padding: [$pad, 1, $pad], padding_mode: [$mode, $mode, zeros], causal: $flag}",
+    "{$it, op: conv<1|2>d, $conv, kernel_size: #, padding: <same|valid>, padding_mode: $mode}",
+    "{$it, op: conv_transpose1d, over: $a, $conv, kernel_size: $kernel, stride: #, "
+    "dilation: $stride, padding: <0|# - 1>, output_padding: <0|# - 1>}",
+    "{$it, op: conv_transpose<2|2|3>d, $conv, kernel_size: <2|#>, stride: <1|2>, padding: <0|1>}",
+    "{$it, op: linear, out_features: $width, bias: $flag, parallel: <none|column|row>, "
+    "multiple_of: <1|1|#>}",
+    "{name: $new.up, from: $in, op: linear, out_features: <16|24|6 * #>, parallel: column}\n"
+    "{op: <$act|rms_norm, heads: <2|3>, eps: 0.1>}\n"
+    "{name: $new, op: linear, out_features: $width, parallel: row}",
+    "{$it, op: <max|avg>_pool1d, over: $d, kernel_size: #, stride: <null|#>, padding: <0|0|1|2>}",
+    "{$it, op: <max|avg>_pool<2|2|3>d, kernel_size: <2|3>, stride: <1|2|3>, padding: <0|1>}",
+    "{$it, op: upsample, over: [$d], scale_factor: #, mode: <nearest|nearest|linear>}",
+    "{$it, op: upsample, over: [$a, $b], scale_factor: [<1|2|3>, 2], mode: <nearest|linear>}",
+    "{$it, op: pad, padding: {$d: <$pad|[# - 3, # - 2]>}, padding_mode: $mode}",
+    "{$it, op: pad, padding: {$d: $pad, $e: $pad}, padding_mode: $mode}",
+    "{$it, op: <depth_to_space|space_to_depth>, factor: {$a: <2|#>}, order: <null|[$a, C]>}",
+    "{$it, op: <depth_to_space|space_to_depth>, factor: {$a: 2, $b: <1|2|3>}, "
+    "order: <null|[$b, C, $a]|[$a, $b, C]>}",
+    "{$it, op: group_norm, num_groups: <1|2|#|C>, over: $over, affine: $flag, eps: 0.1}",
+    "{$it, op: <layer|rms>_norm, heads: <1|1|2|#>, <affine|bias>: $flag, eps: 0.1}",
+    "{$it, op: batch_norm}",
+    "{name: $new, op: attention, from: [$in, <$in|$any>, <$in|$any>], heads: <1|2|#>, $attend, "
+    "$causal}",
+    "{name: $new.q, from: $in, op: linear, out_features: <4 * #|16>, parallel: <none|column>}\n"
+    "{name: $new.kv, from: <$in|$in|$any>, op: linear, out_features: <4 * #|16>}\n"
+    "{op: split, dim: C, into: [k, v]}\n"
+    "{name: $new, op: attention, from: [$new.q, k, v], heads: <2|4>, kv_heads: <1|2|null>, "
+    "$attend, $causal}",
+    "{name: cos, from: $in, op: slice, dim: C, stop: <C|C // 2|2>}\n"
+    "{name: sin, op: tanh}\n"
+    "{name: $new, op: rope, from: [$in, cos, sin], interleaved: $flag}",
+    "{name: $new, op: $arithmetic, from: [$in, $any<||, $any>]}",
+    "{name: $new, op: $arithmetic, from: [$any, $in]}",
+    "{name: divisor, from: $any, op: clamp, min: 0.5}\n{name: $new, op: div, from: [$in, divisor]}",
+    "{$it, op: <$arithmetic|div>, value: <1.#|[1, 2]|[1, -2, 3]|[1, 2, 3, 4, 5, 6, 7, 8]>}",
+    "{name: $new.table, from: $in, op: parameter, <axes: [$d], shape: [$d]|"
+    "axes: [$d, $e], shape: [<$d|1>, $e]>}\n"
+    "{name: $new, op: $arithmetic, from: <[$in, $new.table]|[$new.table, $in]>}",
+    "{name: part, from: $in, op: <mean, over: [$d]|slice, dim: $d, stop: 1>}\n"
+    "{name: $new, op: $arithmetic, from: <[$in, part]|[part, $in]>}",
+    "{$it, op: $act}",
+    "{$it, op: residual, along: <1|2|3>, recompute: $flag, repeat: <1|2>}",
+    "{$it, op: slice, dim: $d, start: <# - 2|# - 1>, stop: <null|null|-1|# + 2>}",
+    "{name: head, from: $in, op: slice, dim: $d, stop: #}\n"
+    "{name: tail, from: $in, op: slice, dim: $d, start: <1|#>}\n"
+    "{name: tail, op: <$act|upsample, over: [$d], scale_factor: 2>}\n"
+    "{name: $new, op: concat, from: [head, tail], dim: $d}",
+    "{from: $in, op: split, dim: $d, into: [p, q<|, r>]}\n"
+    "{name: $new, from: [q, p], op: <$arithmetic|concat, dim: $e>}",
+    "{name: $new, op: concat, from: <[$any, $in]|[$in, $any, $any]>, dim: $d}",
+    "{$it, op: mean, over: <[$d]|[$d, $e]|null>}",
+    "{$it, op: rename, axes: $renamed}",
+    "{$it, op: <gather|shard, dim: $d|shard, dim: $a>}",
+};
+
+static const char blocks[] =
+    "blocks:\n"
+    "  residual:\n"
+    "    params: {along: 1}\n"
+    "    layers:\n"
+    "      - {name: norm, op: rms_norm, eps: 0.1}\n"
+    "      - silu\n"
+    "      - {name: conv, op: conv1d, kernel_size: 3, causal: true, if: along == 1}\n"
+    "      - {name: conv, op: conv2d, kernel_size: 3, padding: 1, causal: true, if: along == 2}\n"
+    "      - {name: conv, op: linear, if: along == 3}\n"
+    "      - {op: add, from: [conv, input]}\n";
+
+typedef struct {
+    Dice *dice;
+    ModelLimits limits;
+    Model model;
+    char stream_axis;
+    const char *longer; /* the model with one more pattern, on trial */
+    Shape result;       /* of that pattern */
+    LIST(SpecLayer) labels;
+} Builder;
+
+Graph *load_spec(Context *cx, const char *text, bool backward) {
+    return spec_load_bytes(cx, "random.yaml", text, strlen(text),
+                           &(SpecOptions){.backward = backward}, NULL);
+}
+
+typedef struct {
+    Graph *graph;
+    PlanOptions options;
+    Plan *plan;
+    const char *error;
+} Planning;
+
+static void build(Context *cx, void *data) {
+    Planning *planning = data;
+    (void)cx;
+    planning->plan = plan_build(planning->graph, &planning->options);
+}
+
+static Planning attempt_plan(Graph *graph, PlanOptions options) {
+    Planning planning = {graph, options, NULL, ""};
+    if (!context_try(graph->cx, build, &planning))
+        planning.error = context_error(graph->cx);
+    return planning;
+}
+
+static bool is_refused(Planning planning) {
+    return strstr(planning.error, "cannot be streamed") ||
+           strstr(planning.error, "'split: even' cannot cut") ||
+           strstr(planning.error, "'multiple_of: 2' does not divide");
+}
+
+Plan *plan_unless_refused(Graph *graph, PlanOptions options) {
+    Planning planning = attempt_plan(graph, options);
+    if (!planning.plan && !is_refused(planning))
+        context_abandon(graph->cx, planning.error);
+    return planning.plan;
+}
+
+static char *shuffled(Dice *dice, const char *letters) {
+    char *result = format(dice->cx, "%s", letters);
+    for (int i = (int)strlen(result) - 1; i > 0; i--) {
+        int other = roll(dice, i + 1);
+        char letter = result[i];
+        result[i] = result[other];
+        result[other] = letter;
+    }
+    return result;
+}
+
+static void define_letter(Dice *dice, const char *word, const char *letters, size_t at) {
+    dice_define(dice, word, format(dice->cx, "%c", at < strlen(letters) ? letters[at] : 'Z'));
+}
+
+/* With one letter replaced, or two exchanged. */
+static const char *renamed(Dice *dice, const char *axes) {
+    char *result = format(dice->cx, "%s", axes);
+    char *changed = &result[roll(dice, (int)strlen(axes))];
+    char letter = "NCTHWL"[roll(dice, 6)];
+    char *other = strchr(result, letter);
+    if (other)
+        *other = *changed;
+    *changed = letter;
+    return result;
+}
+
+static SpecLayer some_label(Builder *builder) {
+    int count = builder->labels.count;
+    return builder->labels.items[roll(builder->dice, 4) ? count - 1 : roll(builder->dice, count)];
+}
+
+static void define_input(Builder *builder) {
+    Dice *dice = builder->dice;
+    SpecLayer input = some_label(builder);
+    const char *axes = shuffled(dice, input.shape.axes);
+    Text slid = {.cx = dice->cx};
+    for (const char *axis = axes; *axis; axis++)
+        text_append(&slid, axis, (*axis != 'C' && *axis != 'N') || !roll(dice, 6));
+    for (size_t i = 0; i < 3; i++)
+        define_letter(dice, (const char *[]){"a", "b", "c"}[i], text_string(&slid), i);
+    define_letter(dice, "d", axes, 0);
+    define_letter(dice, "e", axes, 1);
+    dice_define(dice, "in", input.path);
+    dice_define(dice, "renamed", renamed(dice, input.shape.axes));
+}
+
+static void add_label(Builder *builder, SpecLayer label) {
+    Text choices = {.cx = builder->dice->cx};
+    PUSH(choices.cx, builder->labels, label);
+    FOR_EACH (each, builder->labels)
+        text_join(&choices, "|", each->path);
+    dice_define(builder->dice, "any", format(choices.cx, "<%s>", text_string(&choices)));
+}
+
+/* A fault of the planner does not count against a layer: the test is there to meet it. */
+static void try_longer(Context *cx, void *data) {
+    Builder *builder = data;
+    Graph *graph = load_spec(cx, builder->longer, builder->model.backward);
+    FOR_EACH (tensor, graph->tensors) {
+        int64_t allowance = (*tensor)->role == TENSOR_WEIGHT ? 4 : 1;
+        if (shape_elements(&(*tensor)->shape) > allowance * builder->limits.elements)
+            fail(cx, "too large");
+        if ((*tensor)->role == TENSOR_OUTPUT && (*tensor)->phase == PHASE_FORWARD)
+            builder->result = (*tensor)->shape;
+    }
+    if (builder->stream_axis && is_refused(attempt_plan(graph, (PlanOptions){0})))
+        fail(cx, "not causal");
+}
+
+static bool accepts(Builder *builder, const char *addition) {
+    Context *cx = builder->dice->cx;
+    bool needs_blocks = strstr(addition, "residual") && !strstr(builder->model.text, blocks);
+    builder->longer =
+        format(cx, "%s%s%s", needs_blocks ? blocks : "", builder->model.text, addition);
+    bool valid = context_try(cx, try_longer, builder);
+    builder->model.text = valid ? builder->longer : builder->model.text;
+    return valid;
+}
+
+/* A pattern gets several tries, or only those that are easy to satisfy would be seen. */
+static bool add_pattern(Builder *builder) {
+    Dice *dice = builder->dice;
+    const char *pattern = patterns[roll(dice, COUNT_OF(patterns))];
+    const char *label = format(dice->cx, "l%d", builder->labels.count);
+    dice_define(dice, "new", label);
+    for (int tries = 0; tries < 3; tries++) {
+        define_input(builder);
+        Text layers = {.cx = dice->cx};
+        for (char *line = strtok((char *)fill_in(dice, pattern), "\n"); line;
+             line = strtok(NULL, "\n"))
+            text_printf(&layers, "  - %s\n", line);
+        if (accepts(builder, text_string(&layers))) {
+            add_label(builder, (SpecLayer){label, builder->result});
+            return true;
+        }
+    }
+    return false;
+}
+
+static int some_size(Builder *builder, char letter) {
+    static const int channels[] = {1, 2, 3, 4, 6, 8, 8, 12, 16, 20};
+    Dice *dice = builder->dice;
+    int size = letter == 'C'   ? channels[roll(dice, COUNT_OF(channels))]
+               : letter == 'N' ? roll_between(dice, 1, 3)
+                               : roll_between(dice, 1, roll(dice, 3) ? 6 : 18);
+    return size * (roll(dice, 2) ? builder->limits.scale : 1);
+}
+
+/* Also chooses the stream, since its steps must add up to the size. */
+static Shape first_input(Builder *builder, const char **stream) {
+    Dice *dice = builder->dice;
+    const char *axes = fill_in(dice, "<NCHW|NCHW|NCTHW|CTHW|NSC|NSC|NCT|THWC|TC|NC|HW|T|NCDTHW>");
+    axes = roll(dice, 4) ? axes : shuffled(dice, axes);
+    char along = axes[roll(dice, (int)strlen(axes))];
+    along = strchr(axes, 'T') && roll(dice, 4) ? 'T' : along;
+    builder->stream_axis = builder->model.backward || along == 'C' || roll(dice, 2) ? 0 : along;
+    int step = roll_between(dice, 1, 4);
+    int first = roll(dice, 2) ? step : roll_between(dice, 1, 5);
+    Shape shape = {0};
+    for (const char *axis = axes; *axis; axis++)
+        shape_append(&shape, *axis,
+                     *axis == builder->stream_axis
+                         ? first + step * roll(dice, roll(dice, 2) ? 4 : 14)
+                         : some_size(builder, *axis));
+    *stream = builder->stream_axis ? format(dice->cx, "stream: {axis: %c, first: %d, step: %d}\n",
+                                            along, first, step)
+                                   : "";
+    return shape;
+}
+
+/* Some of the first input's axes, to broadcast or to join. */
+static Shape second_input(Builder *builder, const Shape *first) {
+    Dice *dice = builder->dice;
+    Shape shape = {0};
+    for (const char *axis = shuffled(dice, first->axes); *axis; axis++) {
+        int64_t size = first->size[shape_find(first, *axis)];
+        if (*axis != builder->stream_axis && !roll(dice, 4))
+            size = roll(dice, 2) ? 1 : some_size(builder, *axis);
+        if (!shape.rank || roll(dice, 4))
+            shape_append(&shape, *axis, size);
+    }
+    return shape;
+}
+
+static const char *declare_input(Builder *builder, const char *name, Shape shape) {
+    Text sizes = {.cx = builder->dice->cx};
+    for (int axis = 0; axis < shape.rank; axis++)
+        text_join(&sizes, ", ", format(sizes.cx, "%d", (int)shape.size[axis]));
+    add_label(builder, (SpecLayer){name, shape});
+    return format(sizes.cx, "  %s: {axes: %s, shape: [%s], sharded: $flag}\n", name, shape.axes,
+                  text_string(&sizes));
+}
+
+static void start_model(Builder *builder) {
+    Dice *dice = builder->dice;
+    const char *stream = NULL;
+    Shape x = first_input(builder, &stream);
+    while (shape_elements(&x) > builder->limits.elements / 2)
+        x = first_input(builder, &stream);
+    Shape y = second_input(builder, &x);
+    bool two = !roll(dice, 3) && shape_elements(&y) <= builder->limits.elements;
+    const char *second = two ? declare_input(builder, "y", y) : "";
+    builder->model.axes = format(dice->cx, "%s", x.axes);
+    builder->model.streamed = builder->stream_axis;
+    builder->model.text =
+        fill_in(dice, format(dice->cx, "dtype: <f32|f32|f16|bf16>\n%sinputs:\n%s%slayers:\n",
+                             stream, declare_input(builder, "x", x), second));
+}
+
+/* The axes in another order, perhaps without some of size 1. */
+static const char *declare_output(Builder *builder, const char *name, SpecLayer label) {
+    Dice *dice = builder->dice;
+    Text axes = {.cx = dice->cx};
+    for (const char *axis = shuffled(dice, label.shape.axes); *axis; axis++)
+        text_append(&axes, axis,
+                    !axes.length || label.shape.size[shape_find(&label.shape, *axis)] > 1 ||
+                        roll(dice, 2));
+    return fill_in(dice, format(dice->cx, "  %s: {from: %s, sharded: $flag<||, axes: %s>}\n", name,
+                                label.path, text_string(&axes)));
+}
+
+Model random_model(Dice *dice, ModelLimits limits) {
+    Builder builder = {dice, limits, .model.backward = !roll(dice, 4)};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        dice_define(dice, words[i][0], words[i][1]);
+    start_model(&builder);
+    for (int left = roll_between(dice, 1, limits.layers); left;)
+        left -= add_pattern(&builder);
+    const SpecLayer *labels = builder.labels.items;
+    const char *last = declare_output(&builder, "last", labels[builder.labels.count - 1]);
+    const char *other = declare_output(&builder, "other", labels[roll(dice, builder.labels.count)]);
+    builder.model.text =
+        format(dice->cx, "%soutputs:\n%s%s", builder.model.text, last, roll(dice, 2) ? other : "");
+    return builder.model;
+}
+
+const char *random_parallel(Dice *dice, const Model *model, int most_ranks) {
+    Context *cx = dice->cx;
+    const char *axes = shuffled(dice, model->axes);
+    int ranks = roll_between(dice, 2, roll(dice, 3) && most_ranks > 4 ? 4 : most_ranks);
+    int rows = roll_between(dice, 1, most_ranks < 8 ? most_ranks / 2 : 4);
+    const char *line = NULL;
+    if (axes[1] && !roll(dice, 3))
+        line = format(cx, "<%d|[%d, %d]|[2, 2]>, chunk_dim: [%c, %c]", ranks, rows,
+                      roll_between(dice, 1, most_ranks / rows > 4 ? 4 : most_ranks / rows), axes[0],
+                      axes[1]);
+    else
+        line = format(cx, roll(dice, 6) ? "%d, chunk_dim: %c" : "%d", ranks, axes[0]);
+    const char *split = "<|||, multiple_of: 2|, split: even|, split: chunk|"
+                        ", split: padded, pad_scale: <1|#>, pad_value: 7>";
+    return format(cx, "%s%s", model->text,
+                  fill_in(dice, format(cx, "parallel: {ranks: %s%s}\n", line, split)));
+}

@@ -1,0 +1,31 @@
+/* Seeded random specs over the whole language. */
+#ifndef SPGEN_TESTS_RANDOM_SPECS_H
+#define SPGEN_TESTS_RANDOM_SPECS_H
+
+#include "dice.h"
+#include "plan/plan.h"
+
+typedef struct {
+    int layers;       /* patterns, of one or a few layers each */
+    int64_t elements; /* of any tensor */
+    int scale;        /* multiplies some of the inputs' sizes */
+} ModelLimits;
+
+/* All of a spec but its `parallel`. It has branches, and perhaps a stream. */
+typedef struct {
+    const char *text;
+    const char *axes; /* of its first input */
+    bool backward, streamed;
+} Model;
+
+Model random_model(Dice *dice, ModelLimits limits);
+
+/* The model with a `parallel`, which may not suit it: 'split: even' needs sizes that divide. */
+const char *random_parallel(Dice *dice, const Model *model, int most_ranks);
+
+Graph *load_spec(Context *cx, const char *text, bool backward);
+
+/* NULL where the language's rules refuse the spec; any other error fails the context. */
+Plan *plan_unless_refused(Graph *graph, PlanOptions options);
+
+#endif
