@@ -106,7 +106,7 @@ static bool is_cut_off(Plan *plan, const Task *task) {
     if (cutoff.kind == CUTOFF_NONE || cutoff.var != task->stream_var)
         return false;
     if (cutoff.kind == CUTOFF_FROM_END)
-        refuse(plan, task, "a negative bound counts from the stream's end");
+        refuse(plan, task, "it counts positions from the stream's end");
     plan->graph.stream.endless &= cutoff.length <= task->node.vars[cutoff.var].size;
     return true;
 }

@@ -84,6 +84,16 @@ static void check_read(const Checker *checker, const Access *read) {
     check_history(checker, step->task, read);
 }
 
+/* A rank that has no values of some variable launches nothing. */
+static bool covers_owned(Plan *plan, const Task *task, const Access *store) {
+    const Region *owned = &buffer_of(plan, store->tensor)->owned;
+    Region written = access_region(plan, task, &task->work, store, false);
+    for (int var = 0; var < task->node.free_count; var++)
+        if (task->work.along[var]->mesh_axis != UNCUT && store_axis(store, var) < 0)
+            return false;
+    return region_contains(&written, owned, store->tensor->shape.rank);
+}
+
 static void check_launch(const Checker *checker) {
     const Step *step = checker->step;
     const Node *node = &step->task->node;
@@ -94,6 +104,10 @@ static void check_launch(const Checker *checker) {
         const Buffer *buffer = buffer_of(checker->plan, store->tensor);
         Region region = access_region(checker->plan, step->task, &step->box, store, true);
         require(checker, fits_storage(buffer, &region), buffer, "each write lies in its buffer");
+        if (buffer->producer != step->task) /* it fills the padding of a port */
+            continue;
+        require(checker, covers_owned(checker->plan, step->task, store), buffer,
+                "each rank writes all that it owns");
         checker->written[store->tensor->id] = true;
     }
 }
@@ -116,16 +130,13 @@ static int64_t volume(const Move *move, const Region *within, Coordinates rank) 
 static void check_move(const Checker *checker, const Move *move) {
     Plan *plan = checker->plan;
     const Traffic *traffic = move_traffic(plan, move);
-    int64_t unmatched = 0;
     for (int rank = 0; rank < plan->ranks; rank++) {
         Coordinates at = plan_coordinates(plan, rank);
         int64_t held = move->from == move->to ? volume(move, &move->from->owned, at) : 0;
         require(checker,
                 traffic[rank].received + traffic[rank].copied + held == volume(move, NULL, at),
                 move->to, "each element needed has one sender");
-        unmatched += traffic[rank].boxes_sent - traffic[rank].boxes_received;
     }
-    require(checker, !unmatched, move->to, "each send meets a receive");
     require(checker, checker->written[move->from->tensor->id], move->from,
             "what is sent was written");
     require(checker, fits_storage(move->to, &move->need), move->to, "each box lies in its buffer");

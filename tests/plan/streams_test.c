@@ -1,0 +1,122 @@
+/* The clocks of streams, and what they keep. */
+#include "planning.h"
+
+enum { FRAME_BYTES = 8 * 8 * 4 };
+
+static const char *stream_spec(Context *cx, int first, int step, int calls, const char *layers) {
+    return format(cx,
+                  "inputs: {x: {axes: TWC, shape: [%d, 8, 8]}}\n"
+                  "stream: {axis: T, first: %d, step: %d}\n"
+                  "layers: [%s]\n",
+                  first + step * (calls - 1), first, step, layers);
+}
+
+static Plan *plan_stream(Context *cx, int first, int step, int calls, const char *layers) {
+    return plan_text(cx, stream_spec(cx, first, step, calls, layers));
+}
+
+/* How many positions the task has made after that many calls. */
+static int64_t known_after(const Plan *plan, const char *label, int64_t calls) {
+    const Clock *clock = task_named(plan, label)->clock;
+    int64_t cycles = calls <= plan->rows ? 0 : ceil_div(calls - plan->rows, plan->cycle);
+    return clock->known[calls - cycles * plan->cycle] + cycles * clock->advance;
+}
+
+static void test_strides_make_a_cycle(void **state) {
+    Plan *plan =
+        plan_stream(*state, 1, 2, 9,
+                    "{name: a, op: conv1d, over: T, kernel_size: 3, stride: 3, causal: true},"
+                    "{name: b, op: conv1d, over: T, kernel_size: 2, stride: 2}");
+    assert_int_equal(plan->cycle, 3);
+    for (int64_t calls = 1; calls < 1000; calls++) {
+        int64_t after_a = (2 * calls - 2) / 3 + 1;
+        assert_int_equal(known_after(plan, "a", calls), after_a);
+        assert_int_equal(known_after(plan, "b", calls), after_a / 2);
+    }
+}
+
+static void test_a_warm_up_may_take_thousands_of_calls(void **state) {
+    Plan *plan =
+        plan_stream(*state, 1, 1, 4,
+                    "{name: a, op: conv1d, over: T, kernel_size: 2, dilation: 1 + 2 * i * 1000, "
+                    "causal: true, repeat: 3}");
+    assert_in_range(plan->rows - plan->cycle, 4001, 4002);
+    assert_int_equal(plan->cycle, 1);
+    assert_int_equal(known_after(plan, "a.2", 5000), 5000);
+    const Buffer *slowest = input_of(plan, "a.2");
+    assert_int_equal(slowest->clock->known[plan->rows] - slowest->kept_from[plan->rows], 4001);
+}
+
+static void test_a_branch_may_be_empty_at_first(void **state) {
+    Plan *plan =
+        plan_stream(*state, 1, 1, 9, "{op: slice, dim: T, start: 5}, {name: late, op: linear}");
+    assert_int_equal(known_after(plan, "late", 5), 0);
+    assert_int_equal(known_after(plan, "late", 6), 1);
+    assert_int_equal(plan->cache_bytes, 0);
+}
+
+/* Of each two neighbours one is read while the other is written, so there are two rings. */
+static void test_layers_share_rings(void **state) {
+    const char *layers = "{name: a, op: conv1d, over: T, kernel_size: 3, causal: true, repeat: 10}";
+    Plan *plan = plan_stream(*state, 4, 4, 3, layers);
+    assert_int_equal(input_of(plan, "a.1")->offset, input_of(plan, "a.3")->offset);
+    assert_int_equal(plan->cache_bytes, (2 * 10 + 2 * 4) * FRAME_BYTES);
+    assert_int_equal(plan_memory_bytes(plan_stream(*state, 4, 4, 300, layers)),
+                     plan_memory_bytes(plan));
+}
+
+static void test_a_first_frame_that_stays_in_use_is_stored_apart(void **state) {
+    Plan *plan = plan_stream(
+        *state, 2, 2, 9, "{name: head, op: slice, dim: T, stop: 1}, {op: sub, from: [x, head]}");
+    assert_int_equal(plan->cycle, 1);
+    assert_int_equal(plan->cache_bytes, FRAME_BYTES);
+}
+
+static void test_idle_phases_settle(void **state) {
+    Plan *plan = plan_stream(*state, 1, 1, 4,
+                             "{name: a, op: conv_transpose1d, over: T, kernel_size: 2, stride: 3, "
+                             "dilation: 2}");
+    assert_true(plan->cycle == 1 && plan->rows < 5);
+}
+
+/* One more step would leave the pooled length at 1, so only the planner can tell. */
+static void test_a_stream_ends_where_it_would_outrun_an_operand(void **state) {
+    Plan *plan = plan_stream(*state, 1, 1, 2,
+                             "{name: pooled, op: max_pool1d, over: T, kernel_size: 2},"
+                             "{name: head, op: slice, dim: T, stop: 1},"
+                             "{op: mul, from: [head, pooled]}");
+    assert_int_equal(plan->cycle, 0);
+    assert_int_equal(plan->rows, 2);
+}
+
+static void test_what_is_not_causal_is_refused(void **state) {
+    static const char *const cases[][2] = {
+        {"op: conv1d, over: T, kernel_size: 3, padding: 1", "it needs the stream's end"},
+        {"op: pad, padding: {T: [1, 0]}, padding_mode: circular", "it needs the stream's end"},
+        {"op: upsample, over: T, scale_factor: 2, mode: linear", "it needs the stream's end"},
+        {"op: slice, dim: T, stop: -1", "from the stream's end"},
+        {"op: conv_transpose1d, over: T, kernel_size: 1, stride: 2", "from the stream's end"},
+        {"op: mean, over: T", "unbounded history"},
+        {"op: attention, from: [x, x, x], causal: T", "unbounded history"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *spec =
+            stream_spec(*state, 2, 2, 3, format(*state, "{name: it, %s}", cases[i][0]));
+        assert_plan_refused(*state, spec, "'it' cannot be streamed along T");
+        assert_plan_refused(*state, spec, cases[i][1]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SPEC_TEST(test_strides_make_a_cycle),
+        SPEC_TEST(test_a_warm_up_may_take_thousands_of_calls),
+        SPEC_TEST(test_a_branch_may_be_empty_at_first),
+        SPEC_TEST(test_layers_share_rings),
+        SPEC_TEST(test_a_first_frame_that_stays_in_use_is_stored_apart),
+        SPEC_TEST(test_idle_phases_settle),
+        SPEC_TEST(test_a_stream_ends_where_it_would_outrun_an_operand),
+        SPEC_TEST(test_what_is_not_causal_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

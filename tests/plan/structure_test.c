@@ -1,0 +1,142 @@
+/* The shapes of small plans: who holds what, and what travels. */
+#include <string.h>
+
+#include "emit/emit.h"
+#include "planning.h"
+
+enum { H = 2 };
+
+/* `layer` is named "it", and reads a tensor that lies as the sharded input does. */
+static Plan *plan_layer(Context *cx, const char *size, const char *parallel, const char *layer) {
+    return plan_text(cx,
+                     format(cx,
+                            "inputs: {x: {axes: NCHW, shape: [1, 8, %s], sharded: true}}\n"
+                            "outputs: {y: {sharded: true}}\n"
+                            "parallel: {%s}\n"
+                            "layers: [{name: first, op: conv2d, kernel_size: 1}, {name: it, %s}]\n",
+                            size, parallel, layer));
+}
+
+static void assert_rows_needed(Context *cx, const char *size, int ranks, const char *keys,
+                               const char *expected) {
+    Plan *plan = plan_layer(cx, size, format(cx, "ranks: %d, chunk_dim: H", ranks),
+                            format(cx, "op: conv1d, over: H, %s", keys));
+    const Move *move = input_of(plan, "it")->move;
+    assert_string_equal(move ? cut_text(cx, move->need.along[H]) : "no halo", expected);
+    assert_int_equal(plan->exchange_count, move != NULL);
+}
+
+static void test_halos_follow_the_window(void **state) {
+    assert_rows_needed(*state, "10, 4", 3, "kernel_size: 3, padding: 1", "0-5 | 3-8 | 6-10");
+    assert_rows_needed(*state, "9, 4", 3, "kernel_size: 2, padding: same", "0-4 | 3-7 | 6-9");
+    assert_rows_needed(*state, "9, 4", 3, "kernel_size: 3, causal: true", "0-3 | 1-6 | 4-9");
+    assert_rows_needed(*state, "12, 4", 3, "kernel_size: 3, stride: 2, padding: [[0, 1]]",
+                       "0-5 | 4-9 | 8-12");
+    assert_rows_needed(*state, "12, 4", 3, "kernel_size: 2, stride: 2", "no halo");
+}
+
+static void test_a_dilated_halo_skips_the_rows_between(void **state) {
+    assert_rows_needed(*state, "8, 4", 4, "kernel_size: 3, dilation: 4, padding: 4",
+                       "0-2 4-6 | 2-4 6-8 | 0-2 4-6 | 2-4 6-8");
+}
+
+static void test_empty_ranks_do_nothing(void **state) {
+    Plan *plan = plan_layer(*state, "2, 4", "ranks: 4, chunk_dim: H",
+                            "op: conv2d, kernel_size: 3, padding: 1");
+    const Cost *costs = plan_summary(plan)->costs;
+    assert_string_equal(cut_text(*state, input_of(plan, "it")->move->need.along[H]),
+                        "0-2 | 0-2 |  | ");
+    assert_int_equal(costs[1].bytes_sent, 4 * 8 * 4);
+    for (int rank = 2; rank < 4; rank++)
+        assert_int_equal(costs[rank].launches + costs[rank].exchanges + costs[rank].flops, 0);
+}
+
+static void test_corners_come_in_the_same_round(void **state) {
+    Plan *plan = plan_layer(*state, "9, 12", "ranks: [3, 3], chunk_dim: [H, W]",
+                            "op: conv2d, kernel_size: 3, padding: 1");
+    const Traffic *traffic = move_traffic(plan, input_of(plan, "it")->move);
+    assert_int_equal(plan->exchange_count, 1);
+    assert_int_equal(traffic[0].sources, 3);
+    assert_int_equal(traffic[4].sources, 8);
+    assert_int_equal(traffic[4].received, (5 * 6 - 3 * 4) * 8);
+}
+
+static void test_wrapping_round_stores_only_the_ends(void **state) {
+    Plan *plan =
+        plan_layer(*state, "400, 4", "ranks: 4, chunk_dim: H",
+                   "op: conv1d, over: H, kernel_size: 3, padding: 1, padding_mode: circular");
+    const Buffer *input = input_of(plan, "it");
+    assert_string_equal(cut_text(*state, input->move->need.along[H]),
+                        "0-101 399-400 | 99-201 | 199-301 | 0-1 299-400");
+    assert_int_equal(input->bytes, 102 * 4 * 8 * 4);
+}
+
+static void test_core_tiles_run_beside_the_exchange(void **state) {
+    Plan *plan = plan_layer(*state, "512, 256", "ranks: 2, chunk_dim: H",
+                            "op: conv2d, kernel_size: 3, padding: 1");
+    const Step *last = &plan->steps.items[plan->steps.count - 1];
+    assert_int_equal(last[-3].kind, STEP_EXCHANGE);
+    assert_true(last[-2].kind == STEP_LAUNCH && !last[-2].exchange);
+    assert_true(last[-1].kind == STEP_LAUNCH && last[-1].exchange == last[-3].exchange);
+    assert_ptr_equal(last[-1].hole, last[-2].box.along[H]);
+    assert_int_equal(last->kind, STEP_WAIT);
+}
+
+static void test_the_chunk_dim_has_the_least_traffic(void **state) {
+    const char *window = "op: conv2d, kernel_size: 3, padding: 1";
+    assert_string_equal(plan_layer(*state, "64, 16", "ranks: 4", window)->chunk_dims, "H");
+    assert_string_equal(plan_layer(*state, "16, 64", "ranks: 4", window)->chunk_dims, "W");
+    Plan *plan = plan_layer(*state, "64, 16", "ranks: 4", "op: conv1d, over: H, kernel_size: 3");
+    assert_string_equal(plan->chunk_dims, "W");
+    assert_non_null(strstr(plan->notes.items[0], "W has the least traffic: 0 bytes"));
+    assert_non_null(strstr(plan->notes.items[0], "N gives the busiest rank"));
+}
+
+static void test_a_rank_count_is_factored_for_the_least_traffic(void **state) {
+    const char *window = "op: conv2d, kernel_size: 3, padding: 1";
+    const char *parallel = "ranks: 16, chunk_dim: [H, W]";
+    assert_int_equal(plan_layer(*state, "64, 64", parallel, window)->mesh[0], 4);
+    assert_int_equal(plan_layer(*state, "256, 64", parallel, window)->mesh[0], 8);
+    assert_int_equal(plan_layer(*state, "16, 1024", parallel, window)->mesh[0], 1);
+}
+
+static void test_huge_tensors_get_wide_offsets(void **state) {
+    const char *window = "op: conv2d, kernel_size: 3, padding: 1";
+    Plan *small = plan_layer(*state, "4096, 8192", "ranks: 1", window);
+    assert_false(input_of(small, "it")->wide);
+    assert_null(strstr(emit_sources(small).source, "LL +"));
+
+    Plan *huge = plan_layer(*state, "16385, 16384", "ranks: 1", window);
+    assert_true(shape_elements(&input_of(huge, "it")->tensor->shape) > INT64_C(1) << 31);
+    assert_true(input_of(huge, "it")->wide);
+    assert_int_equal(input_of(huge, "it")->bytes, INT64_C(16385) * 16384 * 8 * 4);
+    assert_non_null(strstr(emit_sources(huge).source, "* 131072LL +"));
+
+    /* A rank's part is small, but kernels index it with the whole tensor's coordinates. */
+    Plan *shared = plan_layer(*state, "16385, 16384", "ranks: 8, chunk_dim: H", window);
+    assert_true(input_of(shared, "it")->wide);
+}
+
+static void test_every_rank_gets_an_output_that_drops_the_chunk_dim(void **state) {
+    Plan *plan = plan_text(*state, "inputs: {x: {axes: NC, shape: [1, 8], sharded: true}}\n"
+                                   "outputs: {y: {axes: C}}\n"
+                                   "parallel: {ranks: 3, chunk_dim: N}\n"
+                                   "layers: [tanh]\n");
+    assert_int_equal(plan_summary(plan)->costs[0].bytes_sent, 2 * 8 * 4);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SPEC_TEST(test_halos_follow_the_window),
+        SPEC_TEST(test_a_dilated_halo_skips_the_rows_between),
+        SPEC_TEST(test_empty_ranks_do_nothing),
+        SPEC_TEST(test_corners_come_in_the_same_round),
+        SPEC_TEST(test_wrapping_round_stores_only_the_ends),
+        SPEC_TEST(test_core_tiles_run_beside_the_exchange),
+        SPEC_TEST(test_the_chunk_dim_has_the_least_traffic),
+        SPEC_TEST(test_a_rank_count_is_factored_for_the_least_traffic),
+        SPEC_TEST(test_huge_tensors_get_wide_offsets),
+        SPEC_TEST(test_every_rank_gets_an_output_that_drops_the_chunk_dim),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,163 @@
+/* The verifier rejects a good plan once it is spoilt, in each way that it claims to catch. */
+#include <string.h>
+
+#include "planning.h"
+
+enum { H = 3 }; /* the axis that is cut */
+
+/* Its steps: two that repack weights, `start`, and then exchange, wait and launch for each
+ * convolution, and the exchange and the wait for the output. */
+static Plan *good_plan(Context *cx) {
+    return plan_text(cx, "inputs: {x: {axes: NCTHW, shape: [1, 8, 8, 6, 4], sharded: true}}\n"
+                         "parallel: {ranks: 3, chunk_dim: H}\n"
+                         "stream: {axis: T, step: 2}\n"
+                         "layers:\n"
+                         "  - {name: start, op: tanh}\n"
+                         "  - {name: a, op: conv3d, kernel_size: 3, padding: 1, causal: true}\n"
+                         "  - {name: b, op: conv3d, kernel_size: 3, padding: 1, causal: true}\n");
+}
+
+static void verify(Context *cx, void *plan) {
+    (void)cx;
+    verify_plan(plan);
+}
+
+static void assert_rejected(Plan *plan, const char *claim) {
+    assert_fails(plan->cx, verify, plan, claim);
+}
+
+/* Number `skipped` of its kind in the forward pass; -1 is the last. */
+static Step *step_of(Plan *plan, StepKind kind, int skipped) {
+    Step *found = plan->steps.items;
+    FOR_EACH (step, plan->steps)
+        if (step->kind == kind && step->phase == PHASE_FORWARD) {
+            found = step;
+            if (!skipped--)
+                break;
+        }
+    return found;
+}
+
+static void drop_step(Plan *plan, Step *step) {
+    plan->steps.count--;
+    memmove(step, step + 1, (size_t)(plan->steps.items + plan->steps.count - step) * sizeof *step);
+}
+
+static const Cut *rows(Context *cx, Span a, Span b, Span c) {
+    CutBuilder builder = {.cx = cx};
+    cut_add_part(&builder, &a, 1);
+    cut_add_part(&builder, &b, 1);
+    cut_add_part(&builder, &c, 1);
+    return cut_finish(&builder);
+}
+
+static void test_a_read_must_wait_for_its_halo(void **state) {
+    Plan *plan = good_plan(*state);
+    drop_step(plan, step_of(plan, STEP_WAIT, 0));
+    assert_rejected(plan, "each element read was written");
+}
+
+static void test_a_halo_must_be_wide_enough(void **state) {
+    Plan *plan = good_plan(*state);
+    input_of(plan, "a")->move->need.along[H] =
+        rows(*state, (Span){0, 3}, (Span){2, 5}, (Span){3, 6});
+    assert_rejected(plan, "each element read was written");
+}
+
+static void test_an_exchange_must_follow_its_producer(void **state) {
+    Plan *plan = good_plan(*state);
+    drop_step(plan, step_of(plan, STEP_LAUNCH, 0));
+    assert_rejected(plan, "what is sent was written");
+}
+
+static void test_each_element_needs_one_sender(void **state) {
+    Plan *plan = good_plan(*state);
+    input_of(plan, "a")->owned.along[H] = rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
+    assert_rejected(plan, "each element needed has one sender");
+
+    plan = good_plan(*state);
+    input_of(plan, "a")->owned.along[H] = task_named(plan, "start")->work.along[H] =
+        rows(*state, (Span){0, 2}, (Span){1, 4}, (Span){4, 6});
+    assert_rejected(plan, "each element needed has one sender");
+}
+
+static void test_accesses_must_lie_in_their_buffers(void **state) {
+    const Cut *short_rows = rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
+    Plan *plan = good_plan(*state);
+    input_of(plan, "start")->stored.along[H] = short_rows;
+    assert_rejected(plan, "each read lies in its buffer");
+
+    plan = good_plan(*state);
+    input_of(plan, "a")->stored.along[H] = short_rows;
+    assert_rejected(plan, "each write lies in its buffer");
+
+    plan = good_plan(*state);
+    input_of(plan, "a")->stored = input_of(plan, "a")->owned;
+    assert_rejected(plan, "each box lies in its buffer");
+}
+
+static void test_a_rank_must_write_what_it_owns(void **state) {
+    Plan *plan = good_plan(*state);
+    task_named(plan, "start")->work.along[H] =
+        rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
+    assert_rejected(plan, "each rank writes all that it owns");
+}
+
+static void test_outputs_must_be_complete(void **state) {
+    Plan *plan = good_plan(*state);
+    drop_step(plan, step_of(plan, STEP_WAIT, -1));
+    assert_rejected(plan, "each output is written");
+
+    plan = good_plan(*state);
+    Buffer *output = task_result(plan, task_named(plan, "b"));
+    output->move->need = output->owned;
+    assert_rejected(plan, "each output that is not sharded is whole");
+}
+
+static void test_a_stream_must_keep_its_history_and_no_more(void **state) {
+    Plan *plan = good_plan(*state);
+    input_of(plan, "a")->kept_from[1]++;
+    assert_rejected(plan, "each position read is known and still kept");
+
+    plan = good_plan(*state);
+    input_of(plan, "a")->kept_from[plan->rows]--;
+    assert_rejected(plan, "what is kept does not grow with the stream");
+}
+
+static void test_kept_frames_must_not_overlap(void **state) {
+    Plan *plan = good_plan(*state);
+    Buffer *frames = input_of(plan, "a");
+    frames->period[frames->stream_axis]--;
+    assert_rejected(plan, "do not overlap");
+
+    plan = good_plan(*state);
+    input_of(plan, "b")->offset = input_of(plan, "a")->offset;
+    input_of(plan, "b")->turn = input_of(plan, "a")->turn;
+    assert_rejected(plan, "kept frames do not overlap");
+}
+
+static void test_live_buffers_must_not_overlap(void **state) {
+    Plan *plan = plan_text(*state, "inputs: {x: {axes: NCH, shape: [1, 8, 20]}}\n"
+                                   "layers:\n"
+                                   "  - {name: a, op: conv1d, kernel_size: 3}\n"
+                                   "  - {name: b, op: conv1d, kernel_size: 3}\n"
+                                   "  - {name: c, op: conv1d, kernel_size: 3}\n");
+    input_of(plan, "c")->offset = input_of(plan, "b")->offset + input_of(plan, "b")->bytes - 1;
+    assert_rejected(plan, "live buffers do not overlap");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SPEC_TEST(test_a_read_must_wait_for_its_halo),
+        SPEC_TEST(test_a_halo_must_be_wide_enough),
+        SPEC_TEST(test_an_exchange_must_follow_its_producer),
+        SPEC_TEST(test_each_element_needs_one_sender),
+        SPEC_TEST(test_accesses_must_lie_in_their_buffers),
+        SPEC_TEST(test_a_rank_must_write_what_it_owns),
+        SPEC_TEST(test_outputs_must_be_complete),
+        SPEC_TEST(test_a_stream_must_keep_its_history_and_no_more),
+        SPEC_TEST(test_kept_frames_must_not_overlap),
+        SPEC_TEST(test_live_buffers_must_not_overlap),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
