@@ -67,6 +67,7 @@ configure_file(docs/spgen.1.in spgen.1 @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/spgen.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(DIRECTORY docs/ TYPE DOC PATTERN *.in EXCLUDE)
 install(DIRECTORY specs/ DESTINATION "${specs_folder}")
+install(FILES scripts/record_reference.py DESTINATION "${CMAKE_INSTALL_DATADIR}/spgen")
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ DEB)

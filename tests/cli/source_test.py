@@ -15,6 +15,7 @@ include(FetchContent)
 FetchContent_Declare(spgen GIT_REPOSITORY "${URL}" GIT_TAG main)
 FetchContent_MakeAvailable(spgen)
 """
+FOLDERS = ["cmake", "docs", "generator", "runner", "runtime", "scripts", "specs", "templates"]
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", *NO_CUDA, *NO_MPI]
 
 
@@ -22,7 +23,7 @@ class Source(Consumer):
     def repository(self):
         """Of the files as they are now, committed or not."""
         clone = self.folder / "spgen.git"
-        for name in ("cmake", "docs", "generator", "runner", "runtime", "specs", "templates"):
+        for name in FOLDERS:
             shutil.copytree(SOURCE / name, clone / name)
         shutil.copy(SOURCE / "CMakeLists.txt", clone)
         git = ["git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.com"]
