@@ -16,6 +16,7 @@ typedef struct {
     bool streamed;
     Fraction rate; /* positions for each call, in the long run */
     LIST(int64_t) known;
+    int64_t wanted; /* the first position that its readers have yet to read */
 } Timing;
 
 typedef struct {
@@ -222,38 +223,61 @@ static bool is_settled(const Index *index, const Span *vars, int var) {
     return (!crosses || repeats) && is_settled(index->x, vars, var);
 }
 
-static bool is_steady(const Timer *timer, const Task *task, int64_t known) {
+/* Fusion may move a map into its readers, which then compute anew each position that they read. */
+static int64_t first_to_compute(const Timer *timer, const Task *task) {
+    int64_t first = latest(timing_of(timer, task->node.stores[0].access));
+    for (int i = 0; i < task->node.store_count && task->node.kind == NODE_MAP; i++)
+        first = min64(first, timing_of(timer, task->node.stores[i].access)->wanted);
+    return first;
+}
+
+static bool is_steady(const Timer *timer, const Task *task) {
+    int64_t known = latest(timing_of(timer, task->node.stores[0].access));
     if (!task_result(timer->plan, task)->endless)
         return known == last_position(timer->plan, task);
     Span vars[MAX_VARS];
     task_ranges(timer->plan, task, vars);
-    vars[task->stream_var].lo = known;
-    FOR_EACH (read, task->reads)
-        for (int axis = 0; axis < (*read)->tensor->shape.rank; axis++)
+    vars[task->stream_var].lo = first_to_compute(timer, task);
+    FOR_EACH (read, task->reads) {
+        const Buffer *source = buffer_of(timer->plan, (*read)->tensor);
+        for (int axis = 0; axis < source->tensor->shape.rank; axis++)
             if (!is_settled((*read)->index[axis], vars, task->stream_var))
                 return false;
+        int64_t *wanted = &timing_of(timer, *read)->wanted;
+        if (source->endless)
+            *wanted = min64(*wanted, index_range((*read)->index[source->stream_axis], vars).lo);
+    }
     return known > 0;
 }
 
-/* Returns whether all later calls only repeat the pattern. */
-static bool simulate_call(Timer *timer, int call) {
+/* Whether all later calls only repeat the pattern. */
+static bool has_settled(const Timer *timer) {
+    const Plan *plan = timer->plan;
+    for (int id = 0; id < plan->buffers.count; id++)
+        timer->timings[id].wanted = INT64_MAX;
+    for (int i = plan->tasks.count - 1; i >= 0; i--) {
+        const Task *task = plan->tasks.items[i];
+        if (timing_of(timer, task->node.stores[0].access)->streamed && !is_steady(timer, task))
+            return false;
+    }
+    return true;
+}
+
+static void simulate_call(Timer *timer, int call) {
     Plan *plan = timer->plan;
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->endless && (*buffer)->tensor->role == TENSOR_INPUT)
             PUSH(plan->cx, timer->timings[(*buffer)->tensor->id].known,
                  plan->graph.stream.first + call * plan->graph.stream.step);
-    bool steady = true;
     FOR_EACH (entry, plan->tasks) {
         const Task *task = *entry;
         const Timing *timing = timing_of(timer, task->node.stores[0].access);
         if (!timing->streamed)
             continue;
         int64_t known = advance(timer, task, latest(timing));
-        steady = steady && is_steady(timer, task, known);
         for (int i = 0; i < task->node.store_count; i++)
             PUSH(plan->cx, timing_of(timer, task->node.stores[i].access)->known, known);
     }
-    return steady;
 }
 
 static void tabulate(Timer *timer) {
@@ -265,7 +289,8 @@ static void tabulate(Timer *timer) {
             fail_at(plan->cx, plan->graph.stream.at, NULL,
                     "the stream does not settle within %d calls; use a longer step",
                     MAX_CALLS_TABULATED);
-        if (simulate_call(timer, plan->rows) && end == INT32_MAX)
+        simulate_call(timer, plan->rows);
+        if (end == INT32_MAX && has_settled(timer))
             end = plan->rows + 1 + (int)timer->cycle;
     }
     plan->cycle = endless ? (int)timer->cycle : 0;

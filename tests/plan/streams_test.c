@@ -72,6 +72,14 @@ static void test_a_first_frame_that_stays_in_use_is_stored_apart(void **state) {
     assert_int_equal(plan->cache_bytes, FRAME_BYTES);
 }
 
+/* The padding is done with at once, but the convolution that it is fused into is not. */
+static void test_the_warm_up_outlasts_a_fused_padding(void **state) {
+    Plan *plan = plan_stream(*state, 1, 1, 9,
+                             "{op: pad, padding: {T: [4, 0]}, padding_mode: replicate},"
+                             "{name: a, op: conv1d, over: T, kernel_size: 5}");
+    assert_int_equal(plan->rows - plan->cycle, 4);
+}
+
 static void test_idle_phases_settle(void **state) {
     Plan *plan = plan_stream(*state, 1, 1, 4,
                              "{name: a, op: conv_transpose1d, over: T, kernel_size: 2, stride: 3, "
@@ -114,6 +122,7 @@ int main(void) {
         SPEC_TEST(test_a_branch_may_be_empty_at_first),
         SPEC_TEST(test_layers_share_rings),
         SPEC_TEST(test_a_first_frame_that_stays_in_use_is_stored_apart),
+        SPEC_TEST(test_the_warm_up_outlasts_a_fused_padding),
         SPEC_TEST(test_idle_phases_settle),
         SPEC_TEST(test_a_stream_ends_where_it_would_outrun_an_operand),
         SPEC_TEST(test_what_is_not_causal_is_refused),

@@ -19,10 +19,10 @@ static Plan *plan_on_some_mesh(Trial *trial, const Model *model, int most_ranks)
 }
 
 static void is_planned_and_emitted(Trial *trial) {
-    int scale = (int[]){1, 1, 3, 8, 50}[roll(&trial->dice, 5)];
-    Model model = random_model(&trial->dice, (ModelLimits){8, INT64_C(1) << 34, scale});
+    int scale = (int[]){1, 1, 3, 8, 64, 1001, 1 << 20}[roll(&trial->dice, 7)];
+    Model model = random_model(&trial->dice, (ModelLimits){10, INT64_C(1) << 36, scale});
     for (int i = 0; i < MESHES_FOR_A_MODEL; i++) {
-        Plan *plan = plan_on_some_mesh(trial, &model, 16);
+        Plan *plan = plan_on_some_mesh(trial, &model, i ? 16 : 100);
         if (!plan)
             continue;
         plan_summary(plan);

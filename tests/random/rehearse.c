@@ -100,17 +100,18 @@ static int moment_of(const Task *task, const Tensor *tensor) {
     return 0;
 }
 
-/* Tiles start where the rank's part does, so a position may seem to lie in one past the last. */
+/* Of a rank's tiles, the first takes the moments of all here. */
 static double *target(void *data, const Tensor *tensor, const int64_t *at) {
     Stage *stage = data;
-    const Buffer *buffer = buffer_of(stage->plan, tensor);
+    const Node *node = &stage->task->node;
+    const Region *owned = &buffer_of(stage->plan, tensor)->owned;
     int power = moment_of(stage->task, tensor);
     int64_t place[MAX_AXES];
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        place[axis] =
-            power && axis != buffer->stream_axis
-                ? min64(at[axis], span_on(stage, buffer->owned.along[axis], stage->rank).hi - 1)
-                : at[axis];
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        bool tiled =
+            power && node->stores[node->store_count - 1].access->index[axis]->kind == INDEX_DIV;
+        place[axis] = tiled ? span_on(stage, owned->along[axis], stage->rank).lo : at[axis];
+    }
     PUSH(stage->cx, stage->writes, (Write){source(stage, tensor, place), 0, power});
     return &stage->writes.items[stage->writes.count - 1].value;
 }

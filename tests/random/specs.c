@@ -8,7 +8,7 @@
 /* $new is the layer's label, $in that of its input, and $any an earlier one. Of the input's axes,
  * $a, $b and $c are distinct and seldom C, and $d and $e are any two. */
 static const char *const words[][2] = {
-    {"it", "name: $new, from: $in"},
+    {"it", "name: $new, from: $in<||||||||, repeat: 2|, repeat: # + #>"},
     {"flag", "<true|false>"},
     {"width", "<C|#|2 * #|8|16|24|C|8 * # * #>"},
     {"stride", "<1|1|2|#>"},
@@ -22,6 +22,7 @@ static const char *const words[][2] = {
     {"over", "<[$a]|[$a, $b]|[$a, $b, $c]|null>"},
     {"attend", "over: $over, strategy: <auto|gather|ulysses|ring>, scale: <null|null|0.#|-0.#>"},
     {"causal", "causal: <false|false|true|$a>"},
+    {"many", "<$in|$any|$in, $any|$any, $in, $any, $in>"},
     {"arithmetic", "<add|add|sub|mul>"},
 };
 
@@ -75,7 +76,7 @@ static const char *const patterns[] = {
     "{name: part, from: $in, op: <mean, over: [$d]|slice, dim: $d, stop: 1>}\n"
     "{name: $new, op: $arithmetic, from: <[$in, part]|[part, $in]>}",
     "{$it, op: $act}",
-    "{$it, op: residual, along: <1|2|3>, recompute: $flag, repeat: <1|2>}",
+    "{$it, op: residual, along: <1|2|3>, recompute: $flag}",
     "{$it, op: slice, dim: $d, start: <# - 2|# - 1>, stop: <null|null|-1|# + 2>}",
     "{name: head, from: $in, op: slice, dim: $d, stop: #}\n"
     "{name: tail, from: $in, op: slice, dim: $d, start: <1|#>}\n"
@@ -84,6 +85,19 @@ static const char *const patterns[] = {
     "{from: $in, op: split, dim: $d, into: [p, q<|, r>]}\n"
     "{name: $new, from: [q, p], op: <$arithmetic|concat, dim: $e>}",
     "{name: $new, op: concat, from: <[$any, $in]|[$in, $any, $any]>, dim: $d}",
+    "{name: $new.start, from: $in, op: parameter, axes: $axes, shape: [$sizes]}\n"
+    "{name: start, op: slice, dim: $d, stop: <#|null>}\n"
+    "{name: $new, op: concat, from: <[start, $in]|[$in, start]>, dim: $d}",
+    "{name: $new, op: <add|concat, dim: $d>, from: [$in, $many, $many, $many<|, $many, $many>]}",
+    "{name: tied, from: $in, op: <linear|conv1d, kernel_size: 1>}\n"
+    "{op: $act}\n"
+    "{name: tied, op: <linear|conv1d, kernel_size: 1>}\n"
+    "{name: $new, op: identity}",
+    "{name: $new.kv, from: $in, op: parameter, axes: <LC|CL|NLC>, shape: <[5, C]|[C, 9]|[N, 3, "
+    "C]>}\n"
+    "{name: $new, op: attention, from: [$in, $new.kv, $new.kv], heads: <1|2>, over: [$a, L]}",
+    "{name: context, from: $any, op: slice, dim: $a, stop: #}\n"
+    "{name: $new, op: attention, from: [$in, context, context], $attend}",
     "{$it, op: mean, over: <[$d]|[$d, $e]|null>}",
     "{$it, op: rename, axes: $renamed}",
     "{$it, op: <gather|shard, dim: $d|shard, dim: $a>}",
@@ -109,6 +123,7 @@ typedef struct {
     const char *longer; /* the model with one more pattern, on trial */
     Shape result;       /* of that pattern */
     LIST(SpecLayer) labels;
+    LIST(int) favourites; /* patterns that come up often, so that they meet each other */
 } Builder;
 
 Graph *load_spec(Context *cx, const char *text, bool backward) {
@@ -185,6 +200,9 @@ static void define_input(Builder *builder) {
     Dice *dice = builder->dice;
     SpecLayer input = some_label(builder);
     const char *axes = shuffled(dice, input.shape.axes);
+    for (int tries = 0; tries < 2 && builder->stream_axis && axes[0] != builder->stream_axis;
+         tries++)
+        axes = shuffled(dice, axes);
     Text slid = {.cx = dice->cx};
     for (const char *axis = axes; *axis; axis++)
         text_append(&slid, axis, (*axis != 'C' && *axis != 'N') || !roll(dice, 6));
@@ -192,6 +210,11 @@ static void define_input(Builder *builder) {
         define_letter(dice, (const char *[]){"a", "b", "c"}[i], text_string(&slid), i);
     define_letter(dice, "d", axes, 0);
     define_letter(dice, "e", axes, 1);
+    Text sizes = {.cx = dice->cx};
+    for (const char *axis = input.shape.axes; *axis; axis++)
+        text_join(&sizes, ", ", format(dice->cx, "%c", *axis));
+    dice_define(dice, "axes", format(dice->cx, "%s", input.shape.axes));
+    dice_define(dice, "sizes", text_string(&sizes));
     dice_define(dice, "in", input.path);
     dice_define(dice, "renamed", renamed(dice, input.shape.axes));
 }
@@ -232,7 +255,9 @@ static bool accepts(Builder *builder, const char *addition) {
 /* A pattern gets several tries, or only those that are easy to satisfy would be seen. */
 static bool add_pattern(Builder *builder) {
     Dice *dice = builder->dice;
-    const char *pattern = patterns[roll(dice, COUNT_OF(patterns))];
+    int favourites = roll(dice, 8) ? builder->favourites.count : 0;
+    const char *pattern = patterns[favourites ? builder->favourites.items[roll(dice, favourites)]
+                                              : roll(dice, COUNT_OF(patterns))];
     const char *label = format(dice->cx, "l%d", builder->labels.count);
     dice_define(dice, "new", label);
     for (int tries = 0; tries < 3; tries++) {
@@ -255,14 +280,14 @@ static int some_size(Builder *builder, char letter) {
     int size = letter == 'C'   ? channels[roll(dice, COUNT_OF(channels))]
                : letter == 'N' ? roll_between(dice, 1, 3)
                                : roll_between(dice, 1, roll(dice, 3) ? 6 : 18);
+    if (letter != 'C' && !roll(dice, 8))
+        return 1;
     return size * (roll(dice, 2) ? builder->limits.scale : 1);
 }
 
 /* Also chooses the stream, since its steps must add up to the size. */
-static Shape first_input(Builder *builder, const char **stream) {
+static Shape first_input(Builder *builder, const char *axes, const char **stream) {
     Dice *dice = builder->dice;
-    const char *axes = fill_in(dice, "<NCHW|NCHW|NCTHW|CTHW|NSC|NSC|NCT|THWC|TC|NC|HW|T|NCDTHW>");
-    axes = roll(dice, 4) ? axes : shuffled(dice, axes);
     char along = axes[roll(dice, (int)strlen(axes))];
     along = strchr(axes, 'T') && roll(dice, 4) ? 'T' : along;
     builder->stream_axis = builder->model.backward || along == 'C' || roll(dice, 2) ? 0 : along;
@@ -303,20 +328,29 @@ static const char *declare_input(Builder *builder, const char *name, Shape shape
                   text_string(&sizes));
 }
 
+static bool is_within(const Shape *shape, int64_t elements) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        elements /= shape->size[axis];
+    return elements > 0;
+}
+
 static void start_model(Builder *builder) {
     Dice *dice = builder->dice;
     const char *stream = NULL;
-    Shape x = first_input(builder, &stream);
-    while (shape_elements(&x) > builder->limits.elements / 2)
-        x = first_input(builder, &stream);
+    const char *axes = fill_in(dice, "<NCHW|NCHW|NCTHW|CTHW|NSC|NSC|NCT|THWC|TC|NC|HW|T|NCDTHW>");
+    axes = roll(dice, 4) ? axes : shuffled(dice, axes);
+    Shape x = first_input(builder, axes, &stream);
+    while (!is_within(&x, builder->limits.elements / 2))
+        x = first_input(builder, axes, &stream);
     Shape y = second_input(builder, &x);
-    bool two = !roll(dice, 3) && shape_elements(&y) <= builder->limits.elements;
+    bool two = !roll(dice, 3) && is_within(&y, builder->limits.elements);
     const char *second = two ? declare_input(builder, "y", y) : "";
     builder->model.axes = format(dice->cx, "%s", x.axes);
     builder->model.streamed = builder->stream_axis;
-    builder->model.text =
-        fill_in(dice, format(dice->cx, "dtype: <f32|f32|f16|bf16>\n%sinputs:\n%s%slayers:\n",
-                             stream, declare_input(builder, "x", x), second));
+    builder->model.text = fill_in(
+        dice, format(dice->cx,
+                     "dtype: <f32|f32|f16|bf16>\n<|||||frozen: ['*']\n>%sinputs:\n%s%slayers:\n",
+                     stream, declare_input(builder, "x", x), second));
 }
 
 /* The axes in another order, perhaps without some of size 1. */
@@ -335,6 +369,8 @@ Model random_model(Dice *dice, ModelLimits limits) {
     Builder builder = {dice, limits, .model.backward = !roll(dice, 4)};
     for (int i = 0; i < COUNT_OF(words); i++)
         dice_define(dice, words[i][0], words[i][1]);
+    for (int left = roll(dice, 2) ? 0 : roll_between(dice, 2, 5); left; left--)
+        PUSH(dice->cx, builder.favourites, roll(dice, COUNT_OF(patterns)));
     start_model(&builder);
     for (int left = roll_between(dice, 1, limits.layers); left;)
         left -= add_pattern(&builder);
