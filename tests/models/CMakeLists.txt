@@ -1,0 +1,104 @@
+# Whole models: through their generated C interfaces, and through the spgen program.
+
+option(SPGEN_LONG_TESTS "Add the tests labelled long" OFF)
+
+set(wan "${SPGEN_SPECS_DIR}/wan21_vae_decoder.yaml")
+
+# model(NAME ...) is the library models_NAME, with the header NAME.h.
+function(model name)
+  spgen_add_library(models_${name} NAME ${name} SIMULATOR ${ARGN})
+endfunction()
+
+# interface_test(NAME RANKS MODEL...) runs NAME_test.c.
+function(interface_test name ranks)
+  list(TRANSFORM ARGN PREPEND models_)
+  spgen_test(models_${name} SOURCES ${name}_test.c LIBRARIES models_support ${ARGN} RANKS ${ranks})
+endfunction()
+
+if(SPGEN_HAVE_MPI)
+  add_library(models_support STATIC support.c)
+  target_link_libraries(models_support PUBLIC spgen_runtime_sim CMocka::CMocka m)
+
+  set(narrow SPEC "${wan}" RANKS 2 DEFINES dim=8 height=24 width=8)
+  model(decoder ${narrow} frames=9)
+  model(long_decoder ${narrow} frames=29)
+  model(still_decoder ${narrow} frames=1)
+  interface_test(stream 2 decoder long_decoder still_decoder)
+
+  model(seams SPEC specs/seams.yaml)
+  interface_test(waits 2 seams)
+
+  model(alone SPEC specs/tokens.yaml RANKS 1)
+  model(pair SPEC specs/tokens.yaml RANKS 2)
+  model(padded SPEC specs/tokens.yaml RANKS 3 DEFINES padded=true)
+  model(odd_one SPEC specs/tokens.yaml RANKS 3 DEFINES padded=true eps=0.001)
+  interface_test(ranks 3 alone pair padded odd_one)
+
+  model(learner SPEC specs/learner.yaml BACKWARD)
+  model(frozen SPEC specs/learner.yaml BACKWARD FREEZE first)
+  interface_test(training 2 learner frozen)
+endif()
+
+find_package(Python3 3.11 COMPONENTS Interpreter)
+if(NOT Python3_FOUND)
+  return()
+endif()
+
+set(environment "PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli" "SPGEN_BUILD=${PROJECT_BINARY_DIR}"
+  SPGEN_HAVE_CUDA=${SPGEN_HAVE_CUDA})
+
+# script_test(NAME SCRIPT [ARGUMENT ...] ...) runs SCRIPT_test.py; the rest is as for spgen_test().
+function(script_test name script)
+  spgen_test(models_${name}
+    COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${script}_test.py" ${ARGN}
+    ENVIRONMENT ${environment})
+endfunction()
+
+script_test(budget budget)
+script_test(counters counters)
+script_test(repeatable repeatable)
+script_test(generated generated)
+add_custom_target(spgen_refresh_generated
+  COMMAND "${CMAKE_COMMAND}" -E env ${environment}
+    "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/generated_test.py" --refresh
+  DEPENDS spgen VERBATIM)
+
+if(SPGEN_HAVE_MPI)
+  foreach(group IN ITEMS Autoencoders SameBits Transformers Gradients)
+    string(TOLOWER ${group} name)
+    script_test(${name} reference ${group} LABELS slow TIMEOUT 900)
+    script_test(${name}_gpu reference ${group} GPU ENVIRONMENT SPGEN_ON=gpu TIMEOUT 900)
+  endforeach()
+  script_test(whisper whisper LABELS slow download TIMEOUT 1800)
+endif()
+
+if(SPGEN_HAVE_CUDA)
+  set(libraries spgen_runtime spgen_files Jansson::Jansson NCCL::NCCL CUDA::cublasLt CUDA::cudart)
+  list(TRANSFORM libraries REPLACE ".+" "$<TARGET_FILE:\\0>")
+  string(JOIN : libraries ${libraries} ${MPI_C_LIBRARIES})
+endif()
+
+# compile_test(SPEC ARCH LABEL [--backward])
+function(compile_test spec arch label)
+  string(REPLACE "--" "_" suffix "${ARGN}")
+  script_test(nvcc_${spec}${suffix}_${arch} compile ${spec} ${arch} ${ARGN}
+    LABELS nvcc ${label} ENVIRONMENT "SPGEN_LINK=${libraries}" TIMEOUT 1800)
+endfunction()
+
+set(headline wan21_vae_decoder wan21_vae_encoder sd_vae_decoder)
+foreach(spec IN LISTS headline)
+  foreach(arch IN ITEMS sm_80 sm_90 sm_120)
+    compile_test(${spec} ${arch} slow)
+  endforeach()
+endforeach()
+
+if(SPGEN_LONG_TESTS)
+  file(GLOB others CONFIGURE_DEPENDS RELATIVE "${SPGEN_SPECS_DIR}" "${SPGEN_SPECS_DIR}/*.yaml")
+  list(TRANSFORM others REPLACE "\\.yaml$" "")
+  list(REMOVE_ITEM others ${headline})
+  foreach(spec IN LISTS others)
+    compile_test(${spec} sm_90 long)
+  endforeach()
+  compile_test(wan21_dit_blocks sm_90 long --backward)
+  compile_test(sd_vae_decoder sm_90 long --backward)
+endif()

@@ -1,0 +1,98 @@
+"""The least work that the real models must get by with, counted on their plans at full size."""
+
+import collections
+import re
+
+from cases import SPECS
+from harness import Case, main
+from running import plan
+
+WAN = [SPECS / "wan21_vae_decoder.yaml", "-Dsharded_output=true"]
+DIT = SPECS / "wan21_dit_blocks.yaml"
+SD = SPECS / "sd_vae_decoder.yaml"
+
+# For the busiest of 4 ranks, at 832x480x81 in bf16.
+WAN_BUDGET = {
+    "launches": 3000,
+    "bytes_moved": 100e9,
+    "exchanges": 714,
+    "bytes_sent": 710e6,
+    "flops": 69.5e12,
+    "memory_bytes": 1000e6,
+}
+
+
+class WanDecoder(Case):
+    def test_work_of_the_busiest_rank(self):
+        ranks = plan(*WAN, "--ranks=4")["ranks"]
+        for count, most in WAN_BUDGET.items():
+            with self.subTest(count):
+                self.assertLessEqual(max(rank[count] for rank in ranks), most)
+
+    def test_eight_ranks_share_sixty_rows_evenly(self):
+        flops = [rank["flops"] for rank in plan(*WAN, "--ranks=8")["ranks"]]
+        self.assertLessEqual(max(flops) * len(flops) / sum(flops), 1.02)
+
+    def test_every_halo_travels_under_compute(self):
+        steps = plan(*WAN, "--ranks=4")["steps"]
+        halos = [step for step in steps if any(f["kind"] == "halo" for f in step["fetches"])]
+        self.assertGreater(len(halos), 30)
+        self.assertEqual([step["layer"] for step in halos if not step["overlapped"]], [])
+
+    def test_convolutions_reuse_what_they_copy(self):
+        """At the latent's resolution a rank has too few pixels to fill a GPU with large tiles."""
+        large = re.compile(r"up_blocks\.[123]\.resnets\.\d\.conv[12]$")
+        steps = [step for step in plan(*WAN, "--ranks=4")["steps"] if large.search(step["layer"])]
+        reuse = [step["flops_per_byte"] for step in steps if step["primitive"] == "contract"]
+        self.assertEqual(len(reuse), 18)
+        self.assertGreaterEqual(min(reuse), 150)
+
+
+class DitBlocks(Case):
+    def test_ulysses_takes_two_exchanges_per_self_attention(self):
+        text = DIT.read_text().replace("[q, k, to_v],", "[q, k, to_v], strategy: ulysses,")
+        about = plan(self.write("ulysses.yaml", text), "--ranks=8")
+        kinds = {f["kind"] for step in about["steps"][:-1] for f in step["fetches"]}
+        self.assertEqual(kinds, {"all-to-all"})
+        gather_of_output = 1
+        self.assertEqual({r["exchanges"] for r in about["ranks"]}, {2 * 30 + gather_of_output})
+
+    def kernels(self, depth):
+        self.spgen(DIT, "-o", ".", "--ranks=8", f"-Ddepth={depth}")
+        return (self.folder / "wan21_dit_blocks.cu").read_text().count("\nSP_KERNEL(")
+
+    def test_blocks_share_their_kernels(self):
+        """The first block and the last differ from the rest, as they meet the caller's tensors."""
+        self.assertEqual(self.kernels(30), self.kernels(3))
+        self.assertGreater(self.kernels(3), 0)
+
+
+class Backward(Case):
+    def test_arithmetic(self):
+        for spec, ranks in ((DIT, 1), (DIT, 8), (SD, 1), (SD, 8)):
+            flops = collections.Counter()
+            for step in plan(spec, "--backward", f"--ranks={ranks}")["steps"]:
+                kind = "attention" if step["primitive"] == "attend" else "other"
+                flops[step["phase"], kind] += step["busiest"]["flops"]
+            for kind, most in (("attention", 3.5), ("other", 2)):
+                with self.subTest(spec=spec.stem, ranks=ranks, kind=kind):
+                    ratio = flops["backward", kind] / flops["forward", kind]
+                    self.assertTrue(1 < ratio <= most, ratio)
+
+    def test_activations_shrink_with_the_ranks(self):
+        def activation_bytes(spec, ranks):
+            memory = plan(spec, "--backward", f"--ranks={ranks}")["memory"]
+            return sum(memory.values()) - memory["weight_bytes"]
+
+        for spec in (DIT, SD):
+            with self.subTest(spec.stem):
+                self.assertLessEqual(activation_bytes(spec, 8), activation_bytes(spec, 1) / 7)
+
+    def test_frozen_weights_cost_nothing(self):
+        frozen = plan(SD, "--backward", "--freeze=*")
+        self.assertNotIn("correlate", {step["primitive"] for step in frozen["steps"]})
+        self.assertEqual([port["name"] for port in frozen["outputs"]], ["image", "grad.latent"])
+
+
+if __name__ == "__main__":
+    main()
