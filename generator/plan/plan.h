@@ -114,7 +114,11 @@ typedef struct {
     int stages;
     int planes;      /* 16-byte columns of the summed channels in a stage */
     int patch_slots; /* input positions in a stage */
-    int key_tile;    /* of attention: summed positions in a stage */
+
+    /* Attention: see plan/sweep.h. */
+    int key_tile;                /* the other side's tokens in a stage */
+    int score_slab, result_slab; /* the channels of a head in a stage */
+    bool resident;               /* the block's own rows stay in shared memory */
 } Tiling;
 
 /* The index along each axis of a buffer is a variable (or -1 for none) plus an offset. */

@@ -119,4 +119,37 @@ SP_DEVICE void sp_fma_outer(float (*acc)[4], int m, int n, const unsigned char *
     }
 }
 
+/* Four steps of k, where b has a row for each k and planes of four columns, `b_pitch` bytes apart.
+ * A thread takes every fourth plane from b_row on, and has its columns in two neighbouring tiles.
+ */
+SP_DEVICE void sp_fma_shared_trans(float (*acc)[4], int m, int n, const unsigned char *a_row,
+                                   const unsigned char *b_row, int b_pitch) {
+    float a[8][4];
+    SP_UNROLL
+    for (int i = 0; i < 2 * m; i++)
+        sp_load4_f32(a[i], (const float *)(a_row + i * 8 * 16));
+    SP_UNROLL
+    for (int step = 0; step < 2 * n; step++) {
+        const int j = step / 4 * 2;
+        const int k = step % 4;
+        float b[4];
+        sp_load4_f32(b, (const float *)(b_row + (2 * j * b_pitch + k * 16)));
+        SP_UNROLL
+        for (int i = 0; i < 2 * m; i++) {
+            float *left = &acc[i / 2 * n + j][i % 2 * 2];
+            float *right = &acc[i / 2 * n + j + 1][i % 2 * 2];
+            left[0] = fmaf(a[i][k], b[0], left[0]);
+            left[1] = fmaf(a[i][k], b[1], left[1]);
+            right[0] = fmaf(a[i][k], b[2], right[0]);
+            right[1] = fmaf(a[i][k], b[3], right[1]);
+        }
+    }
+}
+
+/* How many points of a box come before a given one, in the order of their digits. This adds the
+ * next slower digit: `before` of the faster digits' `inner` points come before it. */
+SP_DEVICE int sp_points_before(int digit, int lo, int hi, int inner, int before) {
+    return digit < lo ? 0 : digit < hi ? (digit - lo) * inner + before : (hi - lo) * inner;
+}
+
 #endif
