@@ -44,8 +44,9 @@ static bool can_cut(Site site, int var) {
     const Task *task = site.task;
     if (!task_may_cut(task, var))
         return false;
-    return var != task->lane ||
-           (task->node.kind != NODE_ATTEND && !task_has_row_sum(site.plan->cx, task));
+    if (task->node.kind == NODE_ATTEND) /* a score takes a whole head */
+        return var != task->lane && var != task->node.var_count - 1;
+    return var != task->lane || !task_has_row_sum(site.plan->cx, task);
 }
 
 static bool cut_afresh(Site site, int var, int64_t multiple_of) {
