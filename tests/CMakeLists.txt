@@ -11,6 +11,10 @@ set(SPGEN_TEST_ENVIRONMENT
   OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
   "SPGEN_CACHE=${PROJECT_BINARY_DIR}/tests/cache")
 
+# All that the tests labelled gpu need.
+add_custom_target(spgen_gpu_tests)
+add_dependencies(spgen_gpu_tests spgen spgen_runners)
+
 # spgen_test_program(NAME SOURCES ... [LIBRARIES ...]): a cmocka program.
 function(spgen_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
@@ -37,6 +41,9 @@ function(spgen_test name)
   endif()
   list(POP_FRONT arg_COMMAND program)
   if(TARGET "${program}")
+    if(arg_GPU)
+      add_dependencies(spgen_gpu_tests ${program})
+    endif()
     set(program "$<TARGET_FILE:${program}>")
   endif()
   set(launcher "")
