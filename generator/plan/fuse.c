@@ -8,6 +8,7 @@
 
 enum {
     MAX_FUSED_EXPRS = 96,
+    MAX_INDEX_SIZE = 256,
     MAX_REPEATED_EXPRS = 3, /* of a map that is computed anew wherever it is broadcast */
     MAX_ROW_IN_TILE = 128   /* channels that one block of a contraction can hold */
 };
@@ -56,6 +57,28 @@ static void bind_vars(Context *cx, const Task *producer, const Access *read, con
     }
 }
 
+static int index_size(const Index *index) {
+    int size = 1 + (index->x ? index_size(index->x) : 0);
+    for (int i = 0; i < index->term_count; i++)
+        size += index_size(index->terms[i].index);
+    return size;
+}
+
+static int64_t largest_index(const Access *access) {
+    int64_t largest = 1;
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++)
+        largest = max64(largest, index_size(access->index[axis]));
+    return largest;
+}
+
+/* Composing indexes may multiply their sizes, so a long chain of views is stored now and then. */
+static bool composes_simply(const Task *producer, const Access *read) {
+    FOR_EACH (inner, producer->reads)
+        if (largest_index(*inner) * largest_index(read) > MAX_INDEX_SIZE)
+            return false;
+    return true;
+}
+
 /* Whether an endless task comes back for ever to positions of a tensor that has ended. That tensor
  * must then be stored, since the stream that it was cut from moves on. */
 static bool lingers(const Plan *plan, const Task *task, const Access *read) {
@@ -69,7 +92,8 @@ static const Expr *through_view(Context *cx, const Expr *leaf, const void *data)
     const Scope *scope = data;
     const Access *outer = leaf->access;
     const Task *view = outer ? buffer_of(scope->plan, outer->tensor)->producer : NULL;
-    if (!is_plain_map(view) || view->node.store_count != 1 || lingers(scope->plan, scope->task, outer))
+    if (!is_plain_map(view) || view->node.store_count != 1 ||
+        lingers(scope->plan, scope->task, outer) || !composes_simply(view, outer))
         return leaf;
     const Expr *load = view->node.stores[0].value;
     if (load->kind != EXPR_LOAD || load->access->tensor->dtype != outer->tensor->dtype)
@@ -251,7 +275,7 @@ static bool can_inline(Plan *plan, const Task *reader, const Access *read) {
     const Node *node = &reader->node;
     if (!is_plain_map(producer) || buffer->readers != 1 || producer->node.store_count != 1 ||
         producer->node.phase != node->phase || access_is_guarded(read) || task_is_f64(producer) ||
-        lingers(plan, reader, read))
+        lingers(plan, reader, read) || !composes_simply(producer, read))
         return false;
     for (int i = 0; i < node->operand_count; i++)
         if (node->operands[i] == read)

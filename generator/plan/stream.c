@@ -62,7 +62,7 @@ static _Noreturn void refuse(const Plan *plan, const Task *task, const char *rea
 /* The free variable that drives an endless operand, which must follow it however far it goes. */
 static int driving_var(const Plan *plan, const Task *task, const Index *index) {
     const Node *node = &task->node;
-    const int64_t far = INT64_C(1) << 36;
+    const int64_t far = INT64_C(1) << 56;
     Span vars[MAX_VARS];
     task_ranges(plan, task, vars);
     for (int var = 0; var < node->free_count; var++) {
@@ -70,7 +70,7 @@ static int driving_var(const Plan *plan, const Task *task, const Index *index) {
         vars[var] = (Span){far, far + 1};
         Span read = index_range(index, vars);
         vars[var] = declared;
-        if (!span_is_empty(read) && read.lo > INT32_MAX / 16 && var != task->lane)
+        if (!span_is_empty(read) && read.lo > INT32_MAX && var != task->lane)
             return var;
     }
     if (index->vars & ((1U << node->free_count) - 1))
@@ -129,7 +129,8 @@ static bool outruns_a_read(const Plan *plan, const Task *task) {
         const Buffer *buffer = buffer_of(plan, (*read)->tensor);
         for (int axis = 0; axis < buffer->tensor->shape.rank; axis++)
             if (!(buffer->endless && axis == buffer->stream_axis) &&
-                index_range((*read)->index[axis], vars).hi > INT32_MAX)
+                index_uses((*read)->index[axis], task->stream_var) &&
+                index_range((*read)->index[axis], vars).hi > buffer->tensor->shape.size[axis])
                 return true;
     }
     return false;

@@ -80,6 +80,12 @@ static void test_the_warm_up_outlasts_a_fused_padding(void **state) {
     assert_int_equal(plan->rows - plan->cycle, 4);
 }
 
+static void test_any_factor_can_be_streamed(void **state) {
+    Plan *plan = plan_stream(*state, 1, 1, 2,
+                             "{op: upsample, over: T, scale_factor: 2 ** 20}, {name: a, op: tanh}");
+    assert_int_equal(known_after(plan, "a", 3), 3 << 20);
+}
+
 static void test_idle_phases_settle(void **state) {
     Plan *plan = plan_stream(*state, 1, 1, 4,
                              "{name: a, op: conv_transpose1d, over: T, kernel_size: 2, stride: 3, "
@@ -123,6 +129,7 @@ int main(void) {
         SPEC_TEST(test_layers_share_rings),
         SPEC_TEST(test_a_first_frame_that_stays_in_use_is_stored_apart),
         SPEC_TEST(test_the_warm_up_outlasts_a_fused_padding),
+        SPEC_TEST(test_any_factor_can_be_streamed),
         SPEC_TEST(test_idle_phases_settle),
         SPEC_TEST(test_a_stream_ends_where_it_would_outrun_an_operand),
         SPEC_TEST(test_what_is_not_causal_is_refused),

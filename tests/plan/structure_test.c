@@ -125,6 +125,26 @@ static void test_every_rank_gets_an_output_that_drops_the_chunk_dim(void **state
     assert_int_equal(plan_summary(plan)->costs[0].bytes_sent, 2 * 8 * 4);
 }
 
+/* Fused whole, their index would double in size with each round. */
+static void test_long_chains_of_views_give_short_code(void **state) {
+    static const char *const ends[] = {"identity", "tanh"};
+    for (int i = 0; i < COUNT_OF(ends); i++) {
+        Plan *plan = plan_text(
+            *state, format(*state,
+                           "inputs: {x: {axes: NCH, shape: [1, 16, 32]}}\n"
+                           "layers: [{op: round, repeat: 40}]\n"
+                           "blocks:\n"
+                           "  round:\n"
+                           "    layers:\n"
+                           "      - {op: depth_to_space, factor: {H: 2}}\n"
+                           "      - {op: pad, padding: {H: [1, -1]}, padding_mode: circular}\n"
+                           "      - {op: space_to_depth, factor: {H: 2}, order: HC}\n"
+                           "      - %s\n",
+                           ends[i]));
+        assert_in_range(strlen(emit_sources(plan).source), 1, 100000);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_halos_follow_the_window),
@@ -136,6 +156,7 @@ int main(void) {
         SPEC_TEST(test_the_chunk_dim_has_the_least_traffic),
         SPEC_TEST(test_a_rank_count_is_factored_for_the_least_traffic),
         SPEC_TEST(test_huge_tensors_get_wide_offsets),
+        SPEC_TEST(test_long_chains_of_views_give_short_code),
         SPEC_TEST(test_every_rank_gets_an_output_that_drops_the_chunk_dim),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -20,7 +20,7 @@ static Plan *plan_on_some_mesh(Trial *trial, const Model *model, int most_ranks)
 
 static void is_planned_and_emitted(Trial *trial) {
     int scale = (int[]){1, 1, 3, 8, 64, 1001, 1 << 20}[roll(&trial->dice, 7)];
-    Model model = random_model(&trial->dice, (ModelLimits){10, INT64_C(1) << 36, scale});
+    Model model = random_model(&trial->dice, (ModelLimits){10, INT64_C(1) << 36, 1e17, scale});
     for (int i = 0; i < MESHES_FOR_A_MODEL; i++) {
         Plan *plan = plan_on_some_mesh(trial, &model, i ? 16 : 100);
         if (!plan)
@@ -32,7 +32,7 @@ static void is_planned_and_emitted(Trial *trial) {
 }
 
 static void gives_the_reference(Trial *trial) {
-    Model model = random_model(&trial->dice, (ModelLimits){6, 400, 1});
+    Model model = random_model(&trial->dice, (ModelLimits){6, 400, 1e5, 1});
     Memory reference = memory_create(load_spec(trial->dice.cx, model.text, model.backward), 1);
     trial->subject = model.text;
     interpret(&reference, PHASE_BACKWARD);

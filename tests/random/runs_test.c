@@ -182,7 +182,9 @@ static void runs_as_the_reference(Trial *trial) {
         [DTYPE_F32] = 1e-4, [DTYPE_F16] = 1e-2, [DTYPE_BF16] = 8e-2};
     Dice *dice = &trial->dice;
     Context *cx = dice->cx;
-    Model model = random_model(dice, (ModelLimits){8, 3000, roll(dice, 4) ? 1 : 3});
+    /* Only large ones have core tiles, sums in several parts, and messages that are not packed. */
+    static const ModelLimits sizes[] = {{8, 3000, 1e6, 1}, {8, 3000, 1e6, 3}, {4, 300000, 1e7, 11}};
+    Model model = random_model(dice, sizes[roll(dice, COUNT_OF(sizes))]);
     trial->subject = model.text;
     const char *spec = some_plannable(dice, &model);
     const char *building = format(cx, "%s%s", model.backward ? "--backward " : "",

@@ -227,6 +227,13 @@ static void add_label(Builder *builder, SpecLayer label) {
     dice_define(builder->dice, "any", format(choices.cx, "<%s>", text_string(&choices)));
 }
 
+static double count_points(const Node *node) {
+    double points = 1;
+    for (int var = 0; var < node->var_count; var++)
+        points *= (double)node->vars[var].size;
+    return points;
+}
+
 /* A fault of the planner does not count against a layer: the test is there to meet it. */
 static void try_longer(Context *cx, void *data) {
     Builder *builder = data;
@@ -238,6 +245,9 @@ static void try_longer(Context *cx, void *data) {
         if ((*tensor)->role == TENSOR_OUTPUT && (*tensor)->phase == PHASE_FORWARD)
             builder->result = (*tensor)->shape;
     }
+    FOR_EACH (node, graph->nodes)
+        if (count_points(*node) > builder->limits.points)
+            fail(cx, "too slow");
     if (builder->stream_axis && is_refused(attempt_plan(graph, (PlanOptions){0})))
         fail(cx, "not causal");
 }

@@ -8,6 +8,7 @@
 typedef struct {
     int layers;       /* patterns, of one or a few layers each */
     int64_t elements; /* of any tensor */
+    double points;    /* of any node's loops */
     int scale;        /* multiplies some of the inputs' sizes */
 } ModelLimits;
 
