@@ -1,6 +1,7 @@
-"""Downloads openai/whisper-tiny, prints its file's path, and records transformers' f32 result.
+"""Downloads openai/whisper-tiny and records transformers' f32 result: record_whisper.py REFERENCE
 
-Usage: record_whisper.py REFERENCE. The sound is a rising tone that throbs, in noise.
+It prints the checkpoint's path, and the worst error of transformers itself in f16, as `spgen check`
+measures it. The sound is a rising tone that throbs, in noise.
 """
 
 import sys
@@ -17,9 +18,11 @@ torch.manual_seed(0)
 time = torch.arange(RATE * SECONDS) / RATE
 sound = 0.3 * torch.sin(1000 * time + 200 * time**2) * torch.sin(9 * time)
 sound += 0.01 * torch.randn_like(time)
-mel = WhisperFeatureExtractor()(sound.numpy(), sampling_rate=RATE, return_tensors="pt")
-with torch.no_grad():
-    found = WhisperModel.from_pretrained(MODEL).float().encoder(mel.input_features)
-tensors = {"mel": mel.input_features, "features": found.last_hidden_state}
-save_file({key: value.contiguous() for key, value in tensors.items()}, sys.argv[1])
+extracted = WhisperFeatureExtractor()(sound.numpy(), sampling_rate=RATE, return_tensors="pt")
+mel = extracted.input_features.contiguous()
+encoder = WhisperModel.from_pretrained(MODEL).encoder.requires_grad_(False)
+features = encoder.float()(mel).last_hidden_state.contiguous()
+f16_error = encoder.half()(mel.half()).last_hidden_state - features
+save_file({"mel": mel, "features": features}, sys.argv[1])
 print(hf_hub_download(MODEL, "model.safetensors"))
+print((f16_error.abs().max() / features.abs().max()).item())

@@ -29,6 +29,8 @@ class SameBits(ModelCase):
         alone = self.bits("--ranks=1", running=["--whole", "--graph"])
         for ranks in (2, 3, 8):
             self.assertTrue(self.bits(f"--ranks={ranks}") == alone, f"{ranks} ranks differ")
+        sharing_one_gpu = {"SPGEN_SIM_DEVICES": 1}
+        self.assertTrue(self.bits("--ranks=3", env=sharing_one_gpu) == alone)
 
 
 class Transformers(ModelCase):

@@ -33,10 +33,10 @@ class ModelCase(Case):
         self.write("weights", seeded(weight_values, about["weights"], "key"))
         self.write("inputs", seeded(input_values, about["inputs"], "name"))
 
-    def launch(self, command, planning, running):
+    def launch(self, command, planning, running, **how):
         model = [*self.instance.words(), *planning]
         files = ["--weights=weights", "--input=inputs", "--stats=stats"]
-        done = self.spgen(command, *model, *files, f"--on={ON}", *running)
+        done = self.spgen(command, *model, *files, f"--on={ON}", *running, **how)
         # On a GPU, the card decides the tiles, and so the launches and the memory.
         if ON == "sim":
             counted = json.loads((self.folder / "stats").read_text())
@@ -48,6 +48,6 @@ class ModelCase(Case):
         for key in load(self.reference):
             self.assertRegex(said, rf"(?m)^{re.escape(key)} .* (ok|identical)$")
 
-    def bits(self, *planning, running=()):
-        self.launch("run", planning, ["--output=outputs", *running])
+    def bits(self, *planning, running=(), **how):
+        self.launch("run", planning, ["--output=outputs", *running], **how)
         return (self.folder / "outputs").read_bytes()
