@@ -24,6 +24,11 @@ static const char *for_vectors(Kernel *kernel, const char *body) {
     return render("vectors.cu.in", bindings);
 }
 
+/* Those that take a value for each element. */
+static int element_stores(const Task *task) {
+    return task->node.store_count - (task->moments.vars ? 2 : 0);
+}
+
 static const char *add_to_sum(const Scope *scope, const char *const *values, const void *name) {
     Context *cx = scope->kernel->cx;
     const char *guard = lane_guard(scope->kernel);
@@ -91,7 +96,7 @@ static const char *set_results(const Scope *scope, const char *const *values, co
     const Kernel *kernel = scope->kernel;
     Text code = {.cx = kernel->cx};
     (void)data;
-    for (int i = 0; i < kernel->task->node.store_count; i++) {
+    for (int i = 0; i < element_stores(kernel->task); i++) {
         bool narrows =
             scope->wide && kernel->task->node.stores[i].access->tensor->dtype != DTYPE_F64;
         text_printf(&code, narrows ? "%s[i] = (float)(%s);\n" : "%s[i] = %s;\n",
@@ -116,6 +121,9 @@ static const char *write_store(Kernel *kernel, int store) {
     bind_number(&bindings, "vector", vector);
     bind_number(&bindings, "wide", access->tensor->dtype == DTYPE_F64);
     bind_number(&bindings, "accumulates", accumulates);
+    bool measured = kernel->task->moments.vars && kernel->task->moments.store == store;
+    bind_number(&bindings, "sums_pitch",
+                measured ? kernel->task->tiling.tile[kernel->task->lane] + 8 : 0);
     return render("store.cu.in", &bindings);
 }
 
@@ -132,14 +140,15 @@ const char *kernel_epilogue(Kernel *kernel, const char *core) {
     Text results = {.cx = cx};
     Text stores = {.cx = cx};
     const Expr *values[MAX_STORES];
-    for (int i = 0; i < node->store_count; i++) {
+    int count = element_stores(kernel->task);
+    for (int i = 0; i < count; i++) {
         values[i] = node->stores[i].value;
         text_printf(&results, "%s result%d%s[%d];\n",
                     node->stores[i].access->tensor->dtype == DTYPE_F64 ? "double" : "float", i,
                     held ? format(cx, "[%d]", vectors) : "", kernel->task->lane < 0 ? 1 : LANES);
         text_add(&stores, write_store(kernel, i));
     }
-    const char *computed = scope_lanes(&scope, values, node->store_count, set_results, NULL);
+    const char *computed = scope_lanes(&scope, values, count, set_results, NULL);
     /* The compiler cannot move a load above a store that may alias it, so this does. */
     const char *code = held ? format(cx, "%s%s%s", text_string(&results),
                                      for_vectors(kernel, format(cx, "%s%s", core, computed)),
@@ -149,6 +158,30 @@ const char *kernel_epilogue(Kernel *kernel, const char *core) {
     bind_text(bindings, "row_values", row_values);
     bind_text(bindings, "results", code);
     return render("epilogue.cu.in", bindings);
+}
+
+static void bind_tile_moments(Kernel *kernel) {
+    const Task *task = kernel->task;
+    Context *cx = kernel->cx;
+    Bindings *bindings = &kernel->bindings;
+    bind_text(bindings, "moments", "");
+    if (!task->moments.vars)
+        return;
+    const char *names[MAX_VARS];
+    for (int var = 0; var < task->node.var_count; var++)
+        names[var] = var == task->lane ? "C" : format(cx, "%s0", kernel->names[var]);
+    const Store *sums = &task->node.stores[element_stores(task)];
+    int columns = task->tiling.tile[task->lane];
+    bind_text(bindings, "term",
+              format(cx, "sp_round_%s(sums[at * %d + thread %% %d])",
+                     dtype_name(task->node.stores[task->moments.store].access->tensor->dtype),
+                     columns + 8, columns));
+    bind_text(bindings, "at", "");
+    bind_text(bindings, "moments", render("moments.cu.in", bindings));
+    bind_text(bindings, "sum_address", kernel_reference(kernel, sums[0].access, names).address);
+    bind_text(bindings, "squares_address", kernel_reference(kernel, sums[1].access, names).address);
+    bind_text(bindings, "column_end", kernel_hi(kernel, task->lane));
+    bind_text(bindings, "tile_moments", render("tile_moments.cu.in", bindings));
 }
 
 void bind_tensor_core_tile(Kernel *kernel) {
@@ -162,5 +195,6 @@ void bind_tensor_core_tile(Kernel *kernel) {
     bind_text(bindings, "row", kernel_row(kernel, row_vars, "row"));
     bind_text(bindings, "epilogue",
               kernel_epilogue(kernel, render("contract_sums.cu.in", bindings)));
+    bind_tile_moments(kernel);
     bind_text(bindings, "tile_stores", render("tile_stores.cu.in", bindings));
 }

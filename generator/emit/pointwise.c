@@ -30,6 +30,7 @@ static const char *fold_terms(const Scope *scope, const char *const *values, con
 static const char *fold_moments(const Scope *scope, const char *const *values, const void *data) {
     (void)data;
     bind_text(&scope->kernel->bindings, "term", values[0]);
+    bind_text(&scope->kernel->bindings, "at", "[i]");
     return render("moments.cu.in", &scope->kernel->bindings);
 }
 

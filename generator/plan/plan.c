@@ -95,6 +95,7 @@ Plan *plan_on_mesh(const Graph *graph, const PlanOptions *options, Mesh mesh) {
     pack_weights(plan);
 
     place_tasks(plan);
+    take_moments_early(plan);
     split_long_sums(plan);
     derive_moves(plan);
     find_kept_positions(plan);

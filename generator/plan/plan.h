@@ -149,12 +149,20 @@ struct Task {
     int lane;       /* the free variable that threads take LANES at a time, or -1 */
     int stream_var; /* -1: none */
     const Clock *clock;
+    const int64_t *pace; /* interned: the positions that it knows after each one of the input */
     int operand_lane[MAX_CORE_OPERANDS]; /* the variable along which it is copied, or -1 */
     Slide slides[MAX_VARS];              /* by tap */
     int part_var;                        /* numbers the blocks that share one sum, or -1 */
     bool deferrable;                     /* it completes weight gradients, and nothing else */
     bool plain;                          /* kept to what cuBLASLt can do */
     const Gemm *library;                 /* not NULL: cuBLASLt computes it */
+
+    /* If `vars` is not 0, the last two stores are, for each tile of those variables, the sum of
+     * that store's values and of their squares. */
+    struct {
+        uint32_t vars;
+        int store;
+    } moments;
 
     int home[MAX_MESH_AXES]; /* variables, as in Buffer */
     Region work;

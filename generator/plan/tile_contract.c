@@ -94,7 +94,8 @@ static int innermost_tile(const Task *task, const Tiling *tiling) {
 static bool has_core(const Task *task, const Tiling *tiling, const Extents *extents) {
     for (int tap = task->node.free_count; tap < task->node.var_count - 1; tap++) {
         int var = task->slides[tap].var;
-        if (var >= 0 && task->work.along[var]->mesh_axis != UNCUT &&
+        if (var >= 0 && (!task->moments.vars || (task->moments.vars >> var & 1U)) &&
+            task->work.along[var]->mesh_axis != UNCUT &&
             extents->of[var] <= 2 * (int64_t)tiling->tile[var])
             return false;
     }
@@ -121,7 +122,8 @@ static double estimate(const Task *task, const Tiling *tiling, const Extents *ex
 
 /* A weight that differs along a variable (a group) cannot serve two of its values at once. */
 static uint32_t position_vars(const Task *task) {
-    return ((1U << task->node.free_count) - 1) & ~access_vars(task->node.operands[1]);
+    uint32_t vars = task->moments.vars ? task->moments.vars : (1U << task->node.free_count) - 1;
+    return vars & ~access_vars(task->node.operands[1]);
 }
 
 static bool suits_channels(int columns, int64_t channels, bool whole_rows) {
@@ -155,6 +157,10 @@ static void finish(const Plan *plan, Task *task, const Extents *extents) {
 void tile_contraction(Plan *plan, Task *task) {
     static const int widths[] = {128, 96, 64, 48, 32, 16};
     Extents extents = task_extents(plan, task);
+    /* Tiles shape the sum of moments, which must not depend on how other axes are cut. */
+    for (int var = 0; var < task->node.free_count && task->moments.vars; var++)
+        if (!(task->moments.vars >> var & 1U))
+            extents.of[var] = task->node.vars[var].size;
     bool whole_rows = task_has_row_sum(plan->cx, task);
     double least = INFINITY;
     for (int i = 0; i < COUNT_OF(widths); i++) {
