@@ -241,7 +241,8 @@ static void sink_into_producer(Plan *plan, Task *map) {
     Task *producer = buffer_of(plan, read->tensor)->producer;
     const Index *values[MAX_VARS] = {0};
     if (producer->node.kind != NODE_ATTEND && producer->node.phase == map->node.phase &&
-        producer->clock == map->clock && producer->node.store_count < MAX_STORES &&
+        producer->clock == map->clock && producer->pace == map->pace &&
+        producer->node.store_count < MAX_STORES &&
         task_result(plan, producer)->endless == task_result(plan, map)->endless &&
         match_loops(cx, map, producer, read, values) &&
         reads_in_step(plan, map, producer, values) &&

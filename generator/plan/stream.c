@@ -6,7 +6,7 @@
 
 #include "plan/passes.h"
 
-enum { MAX_CALLS_TABULATED = 1 << 16 };
+enum { MAX_CALLS_TABULATED = 1 << 16, MAX_POSITIONS_PACED = 256 };
 
 typedef struct {
     int64_t top, bottom;
@@ -30,7 +30,7 @@ static Timing *timing_of(const Timer *timer, const Access *access) {
 }
 
 static Fraction fraction(int64_t top, int64_t bottom) {
-    int64_t common = gcd64(top, bottom);
+    int64_t common = max64(gcd64(top, bottom), 1);
     return (Fraction){top / common, bottom / common};
 }
 
@@ -264,12 +264,15 @@ static bool has_settled(const Timer *timer) {
     return true;
 }
 
-static void simulate_call(Timer *timer, int call) {
+static int64_t given_by(const Plan *plan, int call) {
+    return plan->graph.stream.first + call * plan->graph.stream.step;
+}
+
+static void simulate_call(Timer *timer, int64_t given) {
     Plan *plan = timer->plan;
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->endless && (*buffer)->tensor->role == TENSOR_INPUT)
-            PUSH(plan->cx, timer->timings[(*buffer)->tensor->id].known,
-                 plan->graph.stream.first + call * plan->graph.stream.step);
+            PUSH(plan->cx, timer->timings[(*buffer)->tensor->id].known, given);
     FOR_EACH (entry, plan->tasks) {
         const Task *task = *entry;
         const Timing *timing = timing_of(timer, task->node.stores[0].access);
@@ -290,7 +293,7 @@ static void tabulate(Timer *timer) {
             fail_at(plan->cx, plan->graph.stream.at, NULL,
                     "the stream does not settle within %d calls; use a longer step",
                     MAX_CALLS_TABULATED);
-        simulate_call(timer, plan->rows);
+        simulate_call(timer, given_by(plan, plan->rows));
         if (end == INT32_MAX && has_settled(timer))
             end = plan->rows + 1 + (int)timer->cycle;
     }
@@ -304,6 +307,23 @@ static const Clock *make_clock(const Plan *plan, const Timing *timing) {
     clock->advance = clock->known[plan->rows] - clock->known[plan->rows - plan->cycle];
     ENSURE(plan->cx, clock->advance * timing->rate.bottom == plan->cycle * timing->rate.top);
     return context_intern(plan->cx, clock, bytes);
+}
+
+/* Two tasks may keep time under one step and not under another. Fusion moves rounding points, so it
+ * asks how they would go if the stream came one position at a time. */
+static void find_paces(Timer *timer) {
+    Plan *plan = timer->plan;
+    int64_t positions = min64(given_by(plan, plan->rows - 1), MAX_POSITIONS_PACED);
+    for (int id = 0; id < plan->buffers.count; id++)
+        timer->timings[id].known.count = 0;
+    for (int64_t given = 1; given <= positions; given++)
+        simulate_call(timer, given);
+    FOR_EACH (task, plan->tasks) {
+        const Timing *timing = timing_of(timer, (*task)->node.stores[0].access);
+        if (timing->streamed)
+            (*task)->pace =
+                context_intern(plan->cx, timing->known.items, (size_t)positions * sizeof(int64_t));
+    }
 }
 
 /* The declared calls must yield the declared clip, and no more. */
@@ -349,4 +369,5 @@ void time_stream(Plan *plan) {
         (*task)->clock = task_result(plan, *task)->clock;
         check_total(plan, *task);
     }
+    find_paces(&timer);
 }

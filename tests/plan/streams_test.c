@@ -86,6 +86,17 @@ static void test_any_factor_can_be_streamed(void **state) {
     assert_int_equal(known_after(plan, "a", 3), 3 << 20);
 }
 
+/* The sum waits for the pooled branch under a step of 1, but not under one of 2. */
+static void test_fusion_does_not_depend_on_the_step(void **state) {
+    const char *layers = "{op: max_pool1d, over: T, kernel_size: 2},"
+                         "{name: late, op: upsample, over: T, scale_factor: 2},"
+                         "{name: a, from: x, op: linear}, {op: add, from: [a, late]}";
+    for (int step = 1; step <= 2; step++)
+        assert_string_equal(
+            task_ops(*state, task_named(plan_stream(*state, step, step, 8, layers), "a")),
+            "linear");
+}
+
 static void test_idle_phases_settle(void **state) {
     Plan *plan = plan_stream(*state, 1, 1, 4,
                              "{name: a, op: conv_transpose1d, over: T, kernel_size: 2, stride: 3, "
@@ -130,6 +141,7 @@ int main(void) {
         SPEC_TEST(test_a_first_frame_that_stays_in_use_is_stored_apart),
         SPEC_TEST(test_the_warm_up_outlasts_a_fused_padding),
         SPEC_TEST(test_any_factor_can_be_streamed),
+        SPEC_TEST(test_fusion_does_not_depend_on_the_step),
         SPEC_TEST(test_idle_phases_settle),
         SPEC_TEST(test_a_stream_ends_where_it_would_outrun_an_operand),
         SPEC_TEST(test_what_is_not_causal_is_refused),

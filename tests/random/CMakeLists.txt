@@ -1,5 +1,5 @@
 # Properties run for a few seeds here, and for more with SPGEN_TEST_SEEDS=COUNT or FIRST+COUNT.
-add_library(random_test_support STATIC specs.c trials.c)
+add_library(random_test_support STATIC patterns.c specs.c trials.c)
 target_include_directories(random_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(random_test_support PUBLIC spec_test_support spgen_emit)
 
@@ -9,4 +9,13 @@ if(SPGEN_HAVE_MPI)
   spgen_test(random_runs SOURCES runs_test.c
     LIBRARIES random_test_support spgen_files Jansson::Jansson
     COMMAND random_runs $<TARGET_FILE:spgen> TIMEOUT 900)
+endif()
+
+if(SPGEN_LONG_TESTS)
+  spgen_test(random_plans_long COMMAND random_plans
+    ENVIRONMENT SPGEN_TEST_SEEDS=1000+30000 LABELS long TIMEOUT 7200)
+  if(SPGEN_HAVE_MPI)
+    spgen_test(random_runs_long COMMAND random_runs $<TARGET_FILE:spgen>
+      ENVIRONMENT SPGEN_TEST_SEEDS=1000+500 LABELS long TIMEOUT 7200)
+  endif()
 endif()

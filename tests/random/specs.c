@@ -3,117 +3,8 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "patterns.h"
 #include "spec/spec.h"
-
-/* $new is the layer's label, $in that of its input, and $any an earlier one. Of the input's axes,
- * $a, $b and $c are distinct and seldom C, and $d and $e are any two. */
-static const char *const words[][2] = {
-    {"it", "name: $new, from: $in<||||||||, repeat: 2|, repeat: # + #>"},
-    {"flag", "<true|false>"},
-    {"width", "<C|#|2 * #|8|16|24|C|8 * # * #>"},
-    {"stride", "<1|1|2|#>"},
-    {"dilation", "<1|1|2|#|# * #>"},
-    {"kernel", "<#|#|3|1 + # + #>"},
-    {"pad", "<0|1|# - 1|[# - 1, # - 1]|[#, 0]|[#, 0]>"},
-    {"mode", "<zeros|zeros|replicate|reflect|circular>"},
-    {"conv", "out_channels: $width, groups: <1|1|1|2|C>, bias: $flag"},
-    {"act", "<silu|relu|tanh|sigmoid|gelu|identity|gelu, approximate: tanh|"
-            "leaky_relu, negative_slope: 0.#|clamp, min: -0.#, max: 0.#>"},
-    {"over", "<[$a]|[$a, $b]|[$a, $b, $c]|null>"},
-    {"attend", "over: $over, strategy: <auto|gather|ulysses|ring>, scale: <null|null|0.#|-0.#>"},
-    {"causal", "causal: <false|false|true|$a>"},
-    {"many", "<$in|$any|$in, $any|$any, $in, $any, $in>"},
-    {"arithmetic", "<add|add|sub|mul>"},
-};
-
-static const char *const patterns[] = {
-    "{$it, op: conv1d, over: $a, $conv, kernel_size: $kernel, stride: $stride, dilation: "
-    "$dilation, "
-    "padding: [$pad], padding_mode: $mode, causal: $flag}",
-    "{$it, op: conv2d, over: [$a, $b], $conv, kernel_size: [#, #], stride: [$stride, <1|2>], "
-    "dilation: [$dilation, <1|$dilation>], padding: [$pad, $pad], padding_mode: [$mode, $mode], "
-    "causal: $flag}",
-    "{$it, op: conv3d, $conv, kernel_size: [#, <1|3>, <2|3>], stride: [$stride, <1|2>, 1], "
-    "padding: [$pad, 1, $pad], padding_mode: [$mode, $mode, zeros], causal: $flag}",
-    "{$it, op: conv<1|2>d, $conv, kernel_size: #, padding: <same|valid>, padding_mode: $mode}",
-    "{$it, op: conv_transpose1d, over: $a, $conv, kernel_size: $kernel, stride: #, "
-    "dilation: $stride, padding: <0|# - 1>, output_padding: <0|# - 1>}",
-    "{$it, op: conv_transpose<2|2|3>d, $conv, kernel_size: <2|#>, stride: <1|2>, padding: <0|1>}",
-    "{$it, op: linear, out_features: $width, bias: $flag, parallel: <none|column|row>, "
-    "multiple_of: <1|1|#>}",
-    "{name: $new.up, from: $in, op: linear, out_features: <16|24|6 * #>, parallel: column}\n"
-    "{op: <$act|rms_norm, heads: <2|3>, eps: 0.1>}\n"
-    "{name: $new, op: linear, out_features: $width, parallel: row}",
-    "{$it, op: <max|avg>_pool1d, over: $d, kernel_size: #, stride: <null|#>, padding: <0|0|1|2>}",
-    "{$it, op: <max|avg>_pool<2|2|3>d, kernel_size: <2|3>, stride: <1|2|3>, padding: <0|1>}",
-    "{$it, op: upsample, over: [$d], scale_factor: #, mode: <nearest|nearest|linear>}",
-    "{$it, op: upsample, over: [$a, $b], scale_factor: [<1|2|3>, 2], mode: <nearest|linear>}",
-    "{$it, op: pad, padding: {$d: <$pad|[# - 3, # - 2]>}, padding_mode: $mode}",
-    "{$it, op: pad, padding: {$d: $pad, $e: $pad}, padding_mode: $mode}",
-    "{$it, op: <depth_to_space|space_to_depth>, factor: {$a: <2|#>}, order: <null|[$a, C]>}",
-    "{$it, op: <depth_to_space|space_to_depth>, factor: {$a: 2, $b: <1|2|3>}, "
-    "order: <null|[$b, C, $a]|[$a, $b, C]>}",
-    "{$it, op: group_norm, num_groups: <1|2|#|C>, over: $over, affine: $flag, eps: 0.1}",
-    "{$it, op: <layer|rms>_norm, heads: <1|1|2|#>, <affine|bias>: $flag, eps: 0.1}",
-    "{$it, op: batch_norm}",
-    "{name: $new, op: attention, from: [$in, <$in|$any>, <$in|$any>], heads: <1|2|#>, $attend, "
-    "$causal}",
-    "{name: $new.q, from: $in, op: linear, out_features: <4 * #|16>, parallel: <none|column>}\n"
-    "{name: $new.kv, from: <$in|$in|$any>, op: linear, out_features: <4 * #|16>}\n"
-    "{op: split, dim: C, into: [k, v]}\n"
-    "{name: $new, op: attention, from: [$new.q, k, v], heads: <2|4>, kv_heads: <1|2|null>, "
-    "$attend, $causal}",
-    "{name: cos, from: $in, op: slice, dim: C, stop: <C|C // 2|2>}\n"
-    "{name: sin, op: tanh}\n"
-    "{name: $new, op: rope, from: [$in, cos, sin], interleaved: $flag}",
-    "{name: $new, op: $arithmetic, from: [$in, $any<||, $any>]}",
-    "{name: $new, op: $arithmetic, from: [$any, $in]}",
-    "{name: divisor, from: $any, op: clamp, min: 0.5}\n{name: $new, op: div, from: [$in, divisor]}",
-    "{$it, op: <$arithmetic|div>, value: <1.#|[1, 2]|[1, -2, 3]|[1, 2, 3, 4, 5, 6, 7, 8]>}",
-    "{name: $new.table, from: $in, op: parameter, <axes: [$d], shape: [$d]|"
-    "axes: [$d, $e], shape: [<$d|1>, $e]>}\n"
-    "{name: $new, op: $arithmetic, from: <[$in, $new.table]|[$new.table, $in]>}",
-    "{name: part, from: $in, op: <mean, over: [$d]|slice, dim: $d, stop: 1>}\n"
-    "{name: $new, op: $arithmetic, from: <[$in, part]|[part, $in]>}",
-    "{$it, op: $act}",
-    "{$it, op: residual, along: <1|2|3>, recompute: $flag}",
-    "{$it, op: slice, dim: $d, start: <# - 2|# - 1>, stop: <null|null|-1|# + 2>}",
-    "{name: head, from: $in, op: slice, dim: $d, stop: #}\n"
-    "{name: tail, from: $in, op: slice, dim: $d, start: <1|#>}\n"
-    "{name: tail, op: <$act|upsample, over: [$d], scale_factor: 2>}\n"
-    "{name: $new, op: concat, from: [head, tail], dim: $d}",
-    "{from: $in, op: split, dim: $d, into: [p, q<|, r>]}\n"
-    "{name: $new, from: [q, p], op: <$arithmetic|concat, dim: $e>}",
-    "{name: $new, op: concat, from: <[$any, $in]|[$in, $any, $any]>, dim: $d}",
-    "{name: $new.start, from: $in, op: parameter, axes: $axes, shape: [$sizes]}\n"
-    "{name: start, op: slice, dim: $d, stop: <#|null>}\n"
-    "{name: $new, op: concat, from: <[start, $in]|[$in, start]>, dim: $d}",
-    "{name: $new, op: <add|concat, dim: $d>, from: [$in, $many, $many, $many<|, $many, $many>]}",
-    "{name: tied, from: $in, op: <linear|conv1d, kernel_size: 1>}\n"
-    "{op: $act}\n"
-    "{name: tied, op: <linear|conv1d, kernel_size: 1>}\n"
-    "{name: $new, op: identity}",
-    "{name: $new.kv, from: $in, op: parameter, axes: <LC|CL|NLC>, shape: <[5, C]|[C, 9]|[N, 3, "
-    "C]>}\n"
-    "{name: $new, op: attention, from: [$in, $new.kv, $new.kv], heads: <1|2>, over: [$a, L]}",
-    "{name: context, from: $any, op: slice, dim: $a, stop: #}\n"
-    "{name: $new, op: attention, from: [$in, context, context], $attend}",
-    "{$it, op: mean, over: <[$d]|[$d, $e]|null>}",
-    "{$it, op: rename, axes: $renamed}",
-    "{$it, op: <gather|shard, dim: $d|shard, dim: $a>}",
-};
-
-static const char blocks[] =
-    "blocks:\n"
-    "  residual:\n"
-    "    params: {along: 1}\n"
-    "    layers:\n"
-    "      - {name: norm, op: rms_norm, eps: 0.1}\n"
-    "      - silu\n"
-    "      - {name: conv, op: conv1d, kernel_size: 3, causal: true, if: along == 1}\n"
-    "      - {name: conv, op: conv2d, kernel_size: 3, padding: 1, causal: true, if: along == 2}\n"
-    "      - {name: conv, op: linear, if: along == 3}\n"
-    "      - {op: add, from: [conv, input]}\n";
 
 typedef struct {
     Dice *dice;
@@ -123,7 +14,7 @@ typedef struct {
     const char *longer; /* the model with one more pattern, on trial */
     Shape result;       /* of that pattern */
     LIST(SpecLayer) labels;
-    LIST(int) favourites; /* patterns that come up often, so that they meet each other */
+    LIST(const char *) favourites; /* patterns that come up often, so that they meet each other */
 } Builder;
 
 Graph *load_spec(Context *cx, const char *text, bool backward) {
@@ -254,9 +145,10 @@ static void try_longer(Context *cx, void *data) {
 
 static bool accepts(Builder *builder, const char *addition) {
     Context *cx = builder->dice->cx;
-    bool needs_blocks = strstr(addition, "residual") && !strstr(builder->model.text, blocks);
+    bool needs_blocks =
+        strstr(addition, "residual") && !strstr(builder->model.text, pattern_blocks);
     builder->longer =
-        format(cx, "%s%s%s", needs_blocks ? blocks : "", builder->model.text, addition);
+        format(cx, "%s%s%s", needs_blocks ? pattern_blocks : "", builder->model.text, addition);
     bool valid = context_try(cx, try_longer, builder);
     builder->model.text = valid ? builder->longer : builder->model.text;
     return valid;
@@ -266,8 +158,8 @@ static bool accepts(Builder *builder, const char *addition) {
 static bool add_pattern(Builder *builder) {
     Dice *dice = builder->dice;
     int favourites = roll(dice, 8) ? builder->favourites.count : 0;
-    const char *pattern = patterns[favourites ? builder->favourites.items[roll(dice, favourites)]
-                                              : roll(dice, COUNT_OF(patterns))];
+    const char *pattern =
+        favourites ? builder->favourites.items[roll(dice, favourites)] : some_pattern(dice);
     const char *label = format(dice->cx, "l%d", builder->labels.count);
     dice_define(dice, "new", label);
     for (int tries = 0; tries < 3; tries++) {
@@ -299,8 +191,10 @@ static int some_size(Builder *builder, char letter) {
 static Shape first_input(Builder *builder, const char *axes, const char **stream) {
     Dice *dice = builder->dice;
     char along = axes[roll(dice, (int)strlen(axes))];
-    along = strchr(axes, 'T') && roll(dice, 4) ? 'T' : along;
-    builder->stream_axis = builder->model.backward || along == 'C' || roll(dice, 2) ? 0 : along;
+    if (strchr(axes, 'T') && roll(dice, 4))
+        along = 'T';
+    builder->stream_axis =
+        (char)(builder->model.backward || along == 'C' || roll(dice, 2) ? 0 : along);
     int step = roll_between(dice, 1, 4);
     int first = roll(dice, 2) ? step : roll_between(dice, 1, 5);
     Shape shape = {0};
@@ -377,10 +271,9 @@ static const char *declare_output(Builder *builder, const char *name, SpecLayer 
 
 Model random_model(Dice *dice, ModelLimits limits) {
     Builder builder = {dice, limits, .model.backward = !roll(dice, 4)};
-    for (int i = 0; i < COUNT_OF(words); i++)
-        dice_define(dice, words[i][0], words[i][1]);
+    define_pattern_words(dice);
     for (int left = roll(dice, 2) ? 0 : roll_between(dice, 2, 5); left; left--)
-        PUSH(dice->cx, builder.favourites, roll(dice, COUNT_OF(patterns)));
+        PUSH(dice->cx, builder.favourites, some_pattern(dice));
     start_model(&builder);
     for (int left = roll_between(dice, 1, limits.layers); left;)
         left -= add_pattern(&builder);
