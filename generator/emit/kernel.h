@@ -25,7 +25,7 @@ typedef struct {
     LIST(Operand) operands;
     bool accumulates;
     bool all_live; /* the latest kernel_row() is always inside the range */
-    int counter; /* of the values that have been named */
+    int counter;   /* of the values that have been named */
 
     /* For the primitive's template: T (the dtype), element_bytes, threads, blocks_per_sm, lanes,
      * row_threads, and tile_origins, which declares V0 for each free variable V that has a tile.
@@ -38,6 +38,9 @@ typedef struct {
 
 Kernel *kernel_start(const Plan *plan, const Task *task);
 const char *kernel_text(Kernel *kernel);
+
+/* Kernels with equal keys have equal texts. */
+Text kernel_likeness(const Kernel *kernel);
 
 /* The bounds of a variable in this launch: numbers where they are the same in all. */
 const char *kernel_lo(const Kernel *kernel, int var);

@@ -15,6 +15,7 @@ typedef struct {
     BufferList ports;  /* in the order of the API */
     int *port_numbers; /* by tensor id */
     Table names;       /* of what has been defined, by address or by text */
+    Table likenesses;  /* of kernels, to their names */
     Text kernels, cuts, clocks, buffers;
     int kernel_count, cut_count, clock_count;
 } Program;

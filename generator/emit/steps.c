@@ -26,7 +26,7 @@ static const char *task_role(Context *cx, const Task *task) {
 }
 
 /* Layers whose kernels would read the same share one. */
-static const char *define_kernel(Program *program, Kernel *kernel) {
+static char *define_kernel(Program *program, Kernel *kernel) {
     Context *cx = program->cx;
     const Task *task = kernel->task;
     const char *text = kernel_text(kernel);
@@ -48,7 +48,11 @@ static Launch prepare_launch(Program *program, const Task *task) {
     Text operands = {.cx = program->cx};
     FOR_EACH (operand, kernel->operands)
         text_join(&operands, ", ", refer_to_buffer(program, operand->buffer));
-    return (Launch){define_kernel(program, kernel), text_string(&operands)};
+    Text key = kernel_likeness(kernel);
+    TableEntry *known = table_entry(program->cx, &program->likenesses, key.data, key.length);
+    if (!known->value)
+        known->value = define_kernel(program, kernel);
+    return (Launch){known->value, text_string(&operands)};
 }
 
 static Launch prepare_gemm(Program *program, const Task *task) {

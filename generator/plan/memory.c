@@ -1,12 +1,7 @@
 /* One allocation holds the weights, the stream's caches, the arena and the exchanges' staging. */
-#include <stdlib.h>
-
 #include "plan/passes.h"
 
-enum {
-    STEPS_IN_A_BUCKET = 32, /* so that finding the buffers that live at once is not quadratic */
-    MESSAGE_ALIGNMENT = 16
-};
+enum { MESSAGE_ALIGNMENT = 16 };
 
 typedef struct {
     Plan *plan;
@@ -99,63 +94,6 @@ static void reuse_in_place(Plan *plan, const Task *task, int last_step) {
         result->reuses = root_of(old);
         result->reuses->death = result->death;
     }
-}
-
-static int larger_first(const void *left, const void *right) {
-    const Buffer *a = *(Buffer *const *)left;
-    const Buffer *b = *(Buffer *const *)right;
-    if (a->bytes != b->bytes)
-        return a->bytes > b->bytes ? -1 : 1;
-    return a->tensor->id - b->tensor->id;
-}
-
-static int lower_first(const void *left, const void *right) {
-    int64_t a = (*(Buffer *const *)left)->offset;
-    int64_t b = (*(Buffer *const *)right)->offset;
-    return (a > b) - (a < b);
-}
-
-static int64_t lowest_gap(BufferList *neighbours, int64_t start, int64_t bytes) {
-    if (neighbours->count)
-        qsort(neighbours->items, (size_t)neighbours->count, sizeof(Buffer *), lower_first);
-    FOR_EACH (other, *neighbours) {
-        if (start + bytes <= (*other)->offset)
-            break;
-        start = max64(start, (*other)->offset + (*other)->bytes);
-    }
-    return start;
-}
-
-/* Largest first, each in the lowest gap among those that live when it does. */
-static int64_t allocate_arena(Plan *plan, const BufferList *all, int64_t start) {
-    BufferList buffers = {0};
-    FOR_EACH (buffer, *all)
-        if ((*buffer)->storage == STORAGE_ARENA && !(*buffer)->reuses)
-            PUSH(plan->cx, buffers, *buffer);
-    if (buffers.count)
-        qsort(buffers.items, (size_t)buffers.count, sizeof(Buffer *), larger_first);
-    BufferList *buckets =
-        NEW_ARRAY(plan->cx, BufferList, plan->steps.count / STEPS_IN_A_BUCKET + 1);
-    BufferList neighbours = {0};
-    int64_t end = start;
-    FOR_EACH (entry, buffers) {
-        Buffer *buffer = *entry;
-        int first = buffer->birth / STEPS_IN_A_BUCKET;
-        int last = buffer->death / STEPS_IN_A_BUCKET;
-        neighbours.count = 0;
-        for (int bucket = first; bucket <= last; bucket++)
-            FOR_EACH (other, buckets[bucket])
-                if (bucket == max64(first, (*other)->birth / STEPS_IN_A_BUCKET) &&
-                    (*other)->birth <= buffer->death && buffer->birth <= (*other)->death)
-                    PUSH(plan->cx, neighbours, *other);
-        buffer->offset = lowest_gap(&neighbours, start, buffer->bytes);
-        end = max64(end, buffer->offset + buffer->bytes);
-        for (int bucket = first; bucket <= last; bucket++)
-            PUSH(plan->cx, buckets[bucket], buffer);
-    }
-    FOR_EACH (buffer, *all)
-        (*buffer)->offset = root_of(*buffer)->offset;
-    return end - start;
 }
 
 /* A weight that is only repacked passes through the arena, before any pass uses that. */

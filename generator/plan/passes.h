@@ -150,7 +150,8 @@ const Traffic *move_traffic(Plan *plan, const Move *move);
  * no rank has any. */
 bool find_core(Plan *plan, const Task *task, const Exchange *exchange, Region *core);
 
-/* frames.c: returns the bytes that it used. */
+/* arena.c and frames.c: each returns the bytes that it used. */
+int64_t allocate_arena(Plan *plan, const BufferList *all, int64_t start);
 int64_t allocate_caches(Plan *plan, const BufferList *by_birth, int64_t offset);
 
 /* cost.c: adds to each rank's entry. */
