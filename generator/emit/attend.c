@@ -1,148 +1,16 @@
 /* Attention and its gradients. plan/sweep.h describes the loop. */
+#include "emit/attend.h"
+
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
-
-#include "base/arithmetic.h"
-#include "emit/kernel.h"
-#include "plan/sweep.h"
 
 enum { LOG_SUM = 4, DELTA = 5 }; /* operands of the gradients */
-
-/* Lines of one operand on their way to shared memory, with the C expressions that place them. */
-typedef struct {
-    int operand;
-    bool own;
-    int channels;
-    const char *first_channel, *to;
-} Copy;
 
 static const Node *node_of(const Kernel *kernel) {
     return &kernel->task->node;
 }
 
-/* Whether the access moves by one stride from each token to the next, across all of `vars`. */
-static bool is_evenly_spaced(const Kernel *kernel, const Access *access, uint32_t vars) {
-    const Buffer *buffer = buffer_of(kernel->plan, access->tensor);
-    int64_t next_stride = 0;
-    for (int var = node_of(kernel)->var_count - 1; var >= 0; var--) {
-        if (!(vars >> var & 1U))
-            continue;
-        int found = -1;
-        for (int axis = 0; axis < access->tensor->shape.rank; axis++) {
-            if (!index_uses(access->index[axis], var))
-                continue;
-            if (found >= 0 || access->index[axis]->kind != INDEX_VAR)
-                return false;
-            found = axis;
-        }
-        if (found < 0 || !kernel_is_fixed(kernel, var) || buffer->period[found] ||
-            !buffer->stride[found] || access->tensor->shape.size[found] == 1 ||
-            (next_stride && buffer->stride[found] != next_stride))
-            return false;
-        next_stride = buffer->stride[found] * kernel->task->work.along[var]->spans[0].hi;
-    }
-    return true;
-}
-
-/* Declares the variables of `token`. Where the access allows, the fastest one runs on past its end
- * instead, which saves the divisions. */
-static const char *locate_token(const Kernel *kernel, const Access *access, uint32_t vars,
-                                const char **names) {
-    if (!is_evenly_spaced(kernel, access, vars))
-        return kernel_unflatten(kernel, vars, "token");
-    for (int var = 0; var < node_of(kernel)->var_count; var++)
-        if (vars >> var & 1U)
-            names[var] = vars >> var == 1 ? "token" : "0";
-    return "";
-}
-
-static const char *copy_text(Kernel *kernel, const Product *product, Copy copy) {
-    const Task *task = kernel->task;
-    const Node *node = &task->node;
-    Bindings *bindings = &kernel->bindings;
-    const Access *access = node->operands[copy.operand];
-    uint32_t vars = copy.own ? sweep_row_vars(node) : sweep_token_vars(node);
-    const char *names[MAX_VARS];
-    memcpy(names, kernel->names, sizeof names);
-    names[task->lane] = names[node->var_count - 1] = "channel";
-    bind_text(bindings, "token_vars", locate_token(kernel, access, vars, names));
-    Reference source = kernel_reference(kernel, access, names);
-    bind_text(bindings, "source", source.address);
-    bind_text(bindings, "wanted",
-              both(kernel->cx, copy.own ? "token < row_count" : "token < end", source.inside));
-    bind_text(bindings, "first_token", copy.own ? "first_row" : "first_ahead");
-    bind_text(bindings, "first_channel", copy.first_channel);
-    bind_text(bindings, "to", copy.to);
-    bind_number(bindings, "lines", copy.own ? task->tiling.flat_tile : task->tiling.key_tile);
-    bind_number(bindings, "channels", copy.channels);
-    bind_number(bindings, "head_size", product->head_size);
-    bind_number(bindings, "ragged", product->head_size % (product->slab * product->slabs));
-    return render("attend_copy.cu.in", bindings);
-}
-
-static const char *plus(Context *cx, const char *base, int64_t offset) {
-    return offset ? format(cx, "%s + %" PRId64, base, offset) : base;
-}
-
-static const char *resident_copies(Kernel *kernel, const Sweep *sweep) {
-    Text code = {.cx = kernel->cx};
-    for (int i = 0; i < sweep->score_count && kernel->task->tiling.resident; i++) {
-        const Product *product = &sweep->products[i];
-        Copy copy = {product->own, true, product->slab * product->slabs, "",
-                     plus(kernel->cx, "shared", product->own_offset)};
-        text_add(&code, copy_text(kernel, product, copy));
-    }
-    return text_string(&code);
-}
-
-/* The copies for step number `ahead` of a tile, which is one of this product's. */
-static const char *slab_copies(Kernel *kernel, const Product *product) {
-    Context *cx = kernel->cx;
-    const char *slab =
-        product->first_step ? format(cx, "(ahead - %d)", product->first_step) : "ahead";
-    const char *first = product->slabs > 1 ? format(cx, "%s * %d + ", slab, product->slab) : "";
-    Copy copy = {product->operand, false, product->slab,
-                 product->own < 0 ? format(cx, "C0 + %s", first) : first,
-                 plus(cx, "free_stage", product->offset)};
-    const char *code = copy_text(kernel, product, copy);
-    if (product->own < 0 || kernel->task->tiling.resident)
-        return code;
-    copy = (Copy){product->own, true, product->slab, first,
-                  plus(cx, "free_stage", product->own_offset)};
-    return format(cx, "%s%s", code, copy_text(kernel, product, copy));
-}
-
-/* How many of the steps in `span`, which go on into later tiles, are the product's. */
-static int64_t steps_among(const Sweep *sweep, const Product *product, Span span) {
-    int64_t count = 0;
-    for (int64_t tile = 0; tile < span.hi; tile += sweep->steps) {
-        int64_t first = tile + product->first_step;
-        count += max64(min64(span.hi, first + product->slabs) - max64(span.lo, first), 0);
-    }
-    return product->copied ? count : 0;
-}
-
-/* Starts the copies for step `next`, which lies in `span`, counted from the start of `tile`. */
-static const char *fetch_text(Kernel *kernel, const Sweep *sweep, Span span) {
-    Bindings *bindings = &kernel->bindings;
-    Text code = {.cx = kernel->cx};
-    for (int i = 0; i < sweep->score_count + sweep->result_count; i++) {
-        const Product *product = &sweep->products[i];
-        int64_t count = steps_among(sweep, product, span);
-        if (!count)
-            continue;
-        bind_text(bindings, "copies", slab_copies(kernel, product));
-        bind_number(bindings, "always", count == span.hi - span.lo);
-        bind_number(bindings, "from_step", product->first_step);
-        bind_number(bindings, "to_step", product->first_step + product->slabs);
-        text_add(&code, render("attend_choice.cu.in", bindings));
-    }
-    bind_text(bindings, "choices", text_string(&code));
-    return render("attend_fetch.cu.in", bindings);
-}
-
-/* The bytes from each step of the tensor cores, or of four FMAs, to the first in a slab. */
+/* Where each step of the tensor cores starts in a slab, in bytes. */
 static const char *step_offsets(const Kernel *kernel, int lines) {
     int planes = kernel->task->tiling.score_slab * dtype_bytes(kernel->plan->graph.dtype) / 16;
     int64_t *offsets = NEW_ARRAY(kernel->cx, int64_t, planes / 2);
@@ -156,21 +24,21 @@ static const char *product_text(Kernel *kernel, const Sweep *sweep, const Produc
     bool opens_stage = product->copied && (product == sweep->products || product->first_step);
     int first = product->first_step + kernel->task->tiling.stages - 1;
     bind_text(bindings, "fetch",
-              opens_stage ? fetch_text(kernel, sweep, (Span){first, first + product->slabs}) : "");
+              attend_fetch(kernel, sweep, (Span){first, first + product->slabs}));
     bind_number(bindings, "number", product->number);
     bind_number(bindings, "slab", product->slab);
     bind_number(bindings, "slabs", product->slabs);
     bind_number(bindings, "first_step", product->first_step);
     bind_number(bindings, "offset", product->offset);
     bind_number(bindings, "own_offset", product->own_offset);
-    bind_text(bindings, "advance", render("attend_advance.cu.in", bindings));
+    bind_text(bindings, "advance", opens_stage ? render("attend_advance.cu.in", bindings) : "");
     return render(product->own < 0 ? "attend_weigh.cu.in" : "attend_score.cu.in", bindings);
 }
 
 static const char *products_text(Kernel *kernel, const Sweep *sweep, int first, int count) {
     Text code = {.cx = kernel->cx};
     for (int i = first; i < first + count; i++)
-        text_add(&code, product_text(kernel, sweep, &sweep->products[i]));
+        text_join(&code, "\n", product_text(kernel, sweep, &sweep->products[i]));
     return text_string(&code);
 }
 
@@ -327,8 +195,8 @@ const char *emit_attention(Kernel *kernel) {
     bind_rows(kernel);
     bind_mask(kernel);
     bind_scale(kernel);
-    bind_text(bindings, "resident_copies", resident_copies(kernel, &sweep));
-    bind_text(bindings, "first_fetch", fetch_text(kernel, &sweep, (Span){0, tiling->stages - 1}));
+    bind_text(bindings, "resident_copies", attend_resident_copies(kernel, &sweep));
+    bind_text(bindings, "first_fetch", attend_fetch(kernel, &sweep, (Span){0, tiling->stages - 1}));
     bind_text(bindings, "score", products_text(kernel, &sweep, 0, sweep.score_count));
     bind_text(bindings, "weigh",
               products_text(kernel, &sweep, sweep.score_count, sweep.result_count));

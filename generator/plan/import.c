@@ -34,16 +34,14 @@ static void find_slides(Task *task) {
 
 static int find_operand_lane(const Task *task, int operand) {
     const Node *node = &task->node;
-    const Access *access = node->operands[operand];
     int last = node->var_count - 1;
-    int channels = shape_find(&access->tensor->shape, 'C');
     if (node->kind == NODE_CONTRACT)
         return operand == 0 ? last : -1;
     if (node->kind == NODE_CORRELATE)
         return operand == 0 ? node_find_var(node, 'o') : task->lane;
-    if (channels >= 0 && index_uses(access->index[channels], last))
-        return last;
-    return channels >= 0 && index_uses(access->index[channels], task->lane) ? task->lane : -1;
+    if (operand >= 4) /* attention's log-sum-exp and delta */
+        return -1;
+    return (operand < 2) == (node->attention.pass == ATTEND_FORWARD) ? last : task->lane;
 }
 
 void import_nodes(Plan *plan) {

@@ -21,7 +21,7 @@ static const double MMA_RATE = 1024; /* multiply-adds */
 static const double FMA_RATE = 64;
 static const double COPY_RATE = 32; /* bytes */
 static const double LDMATRIX_CYCLES = 4;
-static const double BARRIER_CYCLES = 50;
+static const double BARRIER_CYCLES = 100;
 
 static int64_t count_tokens(const Plan *plan, const Task *task, uint32_t vars) {
     int64_t count = 1;

@@ -155,6 +155,13 @@ SP_DEVICE uint32_t sp_shared_address(const void *shared) {
     return (uint32_t)__cvta_generic_to_shared(shared);
 }
 
+/* The same address, with its derivation hidden. Constant offsets from it then stay immediates;
+ * otherwise the compiler regroups each sum, and keeps a register pair for every offset. */
+SP_DEVICE const void *sp_anchor(const void *global) {
+    asm("" : "+l"(global));
+    return global;
+}
+
 /* Writes 16 bytes: `bytes` from `global`, then zeros. Both are aligned to 16, also for none. */
 SP_DEVICE void sp_copy_async(void *shared, const void *global, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

@@ -54,6 +54,10 @@ SP_SIM_INLINE void sp_sim_require_aligned(const void *address, unsigned alignmen
         sp_sim_misaligned(address, alignment);
 }
 
+SP_SIM_INLINE const void *sp_anchor(const void *global) {
+    return global;
+}
+
 SP_SIM_INLINE void sp_copy16(void *to, const void *from) {
     sp_sim_require_aligned(to, 16);
     sp_sim_require_aligned(from, 16);
