@@ -154,6 +154,7 @@ static Form form_of(const Scope *scope, ExprKind kind) {
         return (Form){format(scope->kernel->cx, "sp_round_%s($x)", dtype_name(dtype)), NULL, 0};
     if (kind == EXPR_SIGMOID && dtype != DTYPE_F32) /* its error is far below 16 bits' rounding */
         return (Form){"sp_fast_sigmoid($x)", forms[kind].in_f64, 0};
+    ENSURE(scope->kernel->cx, forms[kind].in_f32 != NULL);
     return forms[kind];
 }
 

@@ -282,7 +282,7 @@ Span index_range(const Index *index, const Span *vars) {
 const Index *index_simplify(Context *cx, const Index *index, const Span *vars) {
     if (index->kind == INDEX_VAR)
         return index;
-    if (index->kind == INDEX_LINEAR) {
+    if (!index->x) {
         Sum sum = {.constant = index->value};
         for (int i = 0; i < index->term_count; i++)
             add(cx, &sum, index->terms[i].scale, index_simplify(cx, index->terms[i].index, vars));

@@ -103,7 +103,7 @@ void add_step_costs(Plan *plan, const Step *step, Cost *costs) {
             PUSH(plan->cx, traffic, move_traffic(plan, *move));
     for (int row = 0; row < max64(plan->rows, 1) && times_used(plan, row); row++)
         for (int rank = 0; rank < plan->ranks; rank++) {
-            Span chunk = chunk_of(step->task ? step->task->clock : NULL, row);
+            Span chunk = chunk_of(step->kind == STEP_EXCHANGE ? NULL : step->task->clock, row);
             if (step->kind == STEP_EXCHANGE)
                 cost_add(&costs[rank], exchange_cost(step->exchange, traffic.items, rank, row),
                          times_used(plan, row));

@@ -167,7 +167,7 @@ static bool obey_hint(Site site, Lead lead) {
     switch (hint.kind) {
     case HINT_COLUMN: return cut_afresh(site, output_features, hint.multiple_of);
     case HINT_ROW:
-        return (lead.var == input_features && cut_like_operand(site, lead)) ||
+        return (lead.read && lead.var == input_features && cut_like_operand(site, lead)) ||
                cut_afresh(site, input_features, hint.multiple_of);
     case HINT_SHARD: return cut_afresh(site, task->home[site.mesh_axis], 1);
     default: return false;

@@ -89,10 +89,14 @@ static bool is_empty(const sp_model *model, int port, bool whole_clip) {
     return !whole_clip && about->stream_dim != SP_NONE && !sp_model_next_length(model, port);
 }
 
+static sp_status check_arguments(const sp_model *model, void *const *ports) {
+    return model && ports ? SP_OK
+                          : sp_fail(SP_ERROR_ARGUMENT, "the call takes a model and its tensors");
+}
+
 static sp_status check_call(const sp_model *model, void *const *ports, bool backward,
                             bool whole_clip) {
-    if (!model || !ports)
-        return sp_fail(SP_ERROR_ARGUMENT, "the call takes a model and its tensors");
+    SP_TRY(check_arguments(model, ports));
     if (sp_comm_aborted(model->comm))
         return sp_fail(SP_ERROR_ABORTED, "the model's communicator was aborted");
     const sp_signature *signature = &model->program->signature;
@@ -114,9 +118,10 @@ sp_status sp_model_forward(sp_model *model, void *const *ports, cudaStream_t str
 }
 
 sp_status sp_model_step(sp_model *model, void *const *ports, cudaStream_t stream) {
-    if (model && !model->program->rows)
+    SP_TRY(check_arguments(model, ports));
+    if (!model->program->rows)
         return sp_fail(SP_ERROR_ARGUMENT, "%s is not streamed", model->program->signature.name);
-    if (model && model->row == model->program->rows)
+    if (model->row == model->program->rows)
         return sp_fail(SP_ERROR_ARGUMENT,
                        "%s cannot go past its declared length, because a longer input would expand "
                        "its spec to another graph; reset it, or generate it for a longer one",
@@ -143,7 +148,8 @@ void sp_model_reset(sp_model *model) {
 
 sp_status sp_model_backward(sp_model *model, void *const *ports, bool accumulate,
                             cudaStream_t stream) {
-    if (model && !model->program->signature.backward)
+    SP_TRY(check_arguments(model, ports));
+    if (!model->program->signature.backward)
         return sp_fail(SP_ERROR_ARGUMENT, "%s was generated without --backward",
                        model->program->signature.name);
     SP_TRY(check_call(model, ports, true, true));
