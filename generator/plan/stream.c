@@ -152,7 +152,7 @@ static void classify(Timer *timer, Task *task) {
     FOR_EACH (read, task->reads)
         for (int axis = 0; axis < (*read)->tensor->shape.rank; axis++)
             growth((*read)->index[axis], task->stream_var, timing.rate, &timer->cycle);
-    if (timer->cycle > MAX_CALLS_TABULATED)
+    if (timer->cycle >= MAX_CALLS_TABULATED)
         refuse(plan, task, "its strides repeat only after too many calls; use a longer step");
     for (int i = 0; i < task->node.store_count; i++) {
         const Access *store = task->node.stores[i].access;
