@@ -40,7 +40,7 @@ const char *refer_to_cut(Program *program, const Cut *cut) {
     for (int64_t i = 0; i < cut->parts * cut->width; i++)
         text_printf(&spans, "%s{%" PRId64 ", %" PRId64 "}", i ? ", " : "", cut->spans[i].lo,
                     cut->spans[i].hi);
-    text_printf(&program->cuts, "static const sp_span %s_spans[] = {%s};\n", name + 1,
+    text_printf(&program->cuts, "static const sp_interval %s_spans[] = {%s};\n", name + 1,
                 text_string(&spans));
     text_printf(&program->cuts, "static const sp_cut %s = {%s, %" PRId64 ", %s_spans};\n", name + 1,
                 uniform ? "SP_UNCUT" : format(cx, "%d", cut->mesh_axis), cut->width, name + 1);

@@ -3,6 +3,8 @@
  * The parts are an ordinary tensor with one more axis, and a second task adds them up in order.
  * So reduce-scatter is an all-to-all of that tensor and all-reduce a gather of it, the result has
  * the same bits on every run, and the epilogue (a bias, say) follows the whole sum. */
+#include <ctype.h>
+
 #include "plan/passes.h"
 
 enum {
@@ -82,8 +84,9 @@ static Task *split_off_total(Plan *plan, Task *task, int first_part) {
 /* The chunk dim if the result has it; else the outermost axis that every rank gets a share of. */
 static int scatter_var(const Plan *plan, const Task *total, int mesh_axis) {
     const Node *node = &total->node;
-    if (task_may_cut(total, total->home[mesh_axis]))
-        return total->home[mesh_axis];
+    int home = total->home[mesh_axis];
+    if (task_may_cut(total, home) && isupper((unsigned char)node->vars[home].letter))
+        return home; /* not a weight's tap, which merely moves along the chunk dim */
     if (shape_elements(&node->terms[0]->access->tensor->shape) <= MAX_PARTS_GATHERED)
         return -1;
     for (int var = 0; var < node->free_count; var++)

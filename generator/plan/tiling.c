@@ -103,6 +103,11 @@ static double count_blocks(const Task *task, const Tiling *tiling, const Extents
     return (double)tiling_blocks(task, tiling, extents);
 }
 
+/* Repacking runs once, so there short code counts for more than loads in flight. */
+static bool unrolls(const Task *task) {
+    return task->node.kind == NODE_MAP && task->node.phase != PHASE_SETUP;
+}
+
 static void tile_pointwise(Plan *plan, Task *task) {
     Tiling *tiling = &task->tiling;
     Extents extents = task_extents(plan, task);
@@ -113,7 +118,7 @@ static void tile_pointwise(Plan *plan, Task *task) {
         if (task_has_row_sum(plan->cx, task))
             shape_summed_rows(tiling, vectors);
         else
-            shape_rows(tiling, vectors, task->node.kind == NODE_MAP ? MAX_ROW_VECTORS : 1);
+            shape_rows(tiling, vectors, unrolls(task) ? MAX_ROW_VECTORS : 1);
         tiling->tile[task->lane] = tiling->row_threads * tiling->row_vectors * LANES;
         vars &= ~(1U << task->lane);
     }

@@ -11,13 +11,13 @@ enum { SP_MAX_VARS = 16, SP_MAX_OPERANDS = 16, SP_UNCUT = -1, SP_NONE = -1 };
 
 typedef struct {
     int lo, hi;
-} sp_span;
+} sp_interval;
 
 /* The positions of one axis that each rank has: `width` spans for each coordinate along a mesh
  * axis, or, if SP_UNCUT, for all ranks alike. */
 typedef struct {
     int mesh_axis, width;
-    const sp_span *spans;
+    const sp_interval *spans;
 } sp_cut;
 
 /* The positions of a stream that are known before each call, and after the last. Past the table

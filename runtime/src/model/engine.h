@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     const sp_move *move;
     int peer;
-    sp_span span[SP_MAX_DIMS];
+    sp_interval span[SP_MAX_DIMS];
 } sp_piece;
 
 /* In the order of their peers. */
@@ -72,9 +72,9 @@ typedef struct {
 
 /* view.c */
 sp_coordinates sp_coordinates_of(const sp_program *program, int rank);
-const sp_span *sp_cut_at(const sp_cut *cut, sp_coordinates place);
-sp_span sp_chunk(const sp_model *model, const sp_clock *clock);
-sp_span sp_step_span(const sp_model *model, const sp_step *step, int var);
+const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place);
+sp_interval sp_chunk(const sp_model *model, const sp_clock *clock);
+sp_interval sp_step_span(const sp_model *model, const sp_step *step, int var);
 sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer);
 void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_t *at);
 

@@ -13,7 +13,7 @@ typedef struct {
 } Box;
 
 static Box locate(const sp_call *call, const sp_piece *piece, const sp_buffer *buffer) {
-    sp_span chunk = sp_chunk(call->model, buffer->clock);
+    sp_interval chunk = sp_chunk(call->model, buffer->clock);
     int stream_dim = buffer->clock ? buffer->stream_dim : SP_NONE;
     Box box = {.dims = buffer->dims, .element_bytes = (int)sp_dtype_bytes(buffer->dtype)};
     if (chunk.lo == chunk.hi)
@@ -23,7 +23,7 @@ static Box locate(const sp_call *call, const sp_piece *piece, const sp_buffer *b
     box.bytes = box.element_bytes;
     for (int i = 0; i < buffer->dims; i++) {
         int dim = piece->move->order[i];
-        sp_span span = dim == stream_dim ? chunk : piece->span[dim];
+        sp_interval span = dim == stream_dim ? chunk : piece->span[dim];
         first[dim] = span.lo;
         box.size[i] = span.hi - span.lo;
         box.side.stride[i] = view.stride[dim];

@@ -89,14 +89,14 @@ static bool pose(const sp_call *call, const sp_step *step, Problem *problem) {
     Shape *shape = &problem->shape;
     *problem = (Problem){.shape = {1, 1, 1, 1, .biased = step->operands[SP_GEMM_BIAS] != NULL}};
     for (int var = 0; var < gemm->var_count; var++) {
-        sp_span span = sp_step_span(call->model, step, var);
+        sp_interval span = sp_step_span(call->model, step, var);
         int64_t *size = var == gemm->var_count - 1   ? &shape->depth
                         : var == gemm->column_var    ? &shape->columns
                         : gemm->row_vars >> var & 1U ? &shape->rows
                                                      : &shape->batch;
         *size *= sp_max(span.hi - span.lo, 0);
     }
-    sp_span chunk = sp_chunk(call->model, step->clock);
+    sp_interval chunk = sp_chunk(call->model, step->clock);
     if (!shape->rows || !shape->columns || !shape->batch || chunk.lo == chunk.hi)
         return false;
     for (int operand = 0; operand < MATRICES + shape->biased; operand++)

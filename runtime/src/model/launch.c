@@ -30,9 +30,9 @@ sp_status sp_prepare_kernels(const sp_program *program) {
 }
 
 static sp_range range_of(const sp_model *model, const sp_step *step, int var) {
-    sp_span span = sp_step_span(model, step, var);
-    sp_span hole = step->hole && var == step->hole_var ? *sp_cut_at(step->hole, model->place)
-                                                       : (sp_span){0, 0};
+    sp_interval span = sp_step_span(model, step, var);
+    sp_interval hole = step->hole && var == step->hole_var ? *sp_cut_at(step->hole, model->place)
+                                                           : (sp_interval){0, 0};
     return (sp_range){span.lo, span.hi, hole.lo, hole.hi - hole.lo};
 }
 
@@ -85,7 +85,7 @@ sp_status sp_launch_step(const sp_call *call, const sp_step *step, cudaStream_t 
         ranges[var] = range_of(model, step, var);
         points *= (double)length_of(ranges[var]);
     }
-    sp_span chunk = sp_chunk(model, step->clock);
+    sp_interval chunk = sp_chunk(model, step->clock);
     int64_t blocks = count_blocks(step->kernel, ranges);
     if (!blocks || chunk.lo == chunk.hi)
         return SP_OK;

@@ -36,11 +36,11 @@ static sp_status add_boxes(sp_pieces *list, sp_piece *piece, int dim, sp_coordin
         list->items[list->count++] = *piece;
         return SP_OK;
     }
-    sp_span owned = *sp_cut_at(move->owned[dim], from);
-    const sp_span *needed = sp_cut_at(move->need[dim], to);
+    sp_interval owned = *sp_cut_at(move->owned[dim], from);
+    const sp_interval *needed = sp_cut_at(move->need[dim], to);
     for (int i = 0; i < move->need[dim]->width; i++) {
         piece->span[dim] =
-            (sp_span){(int)sp_max(owned.lo, needed[i].lo), (int)sp_min(owned.hi, needed[i].hi)};
+            (sp_interval){(int)sp_max(owned.lo, needed[i].lo), (int)sp_min(owned.hi, needed[i].hi)};
         if (piece->span[dim].lo < piece->span[dim].hi)
             SP_TRY(add_boxes(list, piece, dim + 1, from, to));
     }

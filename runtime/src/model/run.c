@@ -135,7 +135,7 @@ int64_t sp_model_next_length(const sp_model *model, int port) {
     if (!model || port < 0 || port >= model->program->signature.port_count ||
         model->row == model->program->rows)
         return 0;
-    sp_span chunk = sp_chunk(model, model->program->signature.ports[port].buffer->clock);
+    sp_interval chunk = sp_chunk(model, model->program->signature.ports[port].buffer->clock);
     return chunk.hi - chunk.lo;
 }
 

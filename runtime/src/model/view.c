@@ -5,16 +5,16 @@ sp_coordinates sp_coordinates_of(const sp_program *program, int rank) {
     return (sp_coordinates){{rank / program->mesh[1], rank % program->mesh[1]}};
 }
 
-const sp_span *sp_cut_at(const sp_cut *cut, sp_coordinates place) {
+const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place) {
     return cut->spans + (cut->mesh_axis == SP_UNCUT ? 0 : place.at[cut->mesh_axis] * cut->width);
 }
 
-sp_span sp_chunk(const sp_model *model, const sp_clock *clock) {
-    return clock ? (sp_span){clock->known[model->row], clock->known[model->row + 1]}
-                 : (sp_span){0, 1};
+sp_interval sp_chunk(const sp_model *model, const sp_clock *clock) {
+    return clock ? (sp_interval){clock->known[model->row], clock->known[model->row + 1]}
+                 : (sp_interval){0, 1};
 }
 
-sp_span sp_step_span(const sp_model *model, const sp_step *step, int var) {
+sp_interval sp_step_span(const sp_model *model, const sp_step *step, int var) {
     return step->clock && var == step->stream_var ? sp_chunk(model, step->clock)
                                                   : *sp_cut_at(step->box[var], model->place);
 }
@@ -27,7 +27,7 @@ static int64_t positions_passed(const sp_model *model, const sp_clock *clock) {
 /* The positions that a buffer holds along a dim that does not wrap. */
 static void find_held(const sp_call *call, const sp_buffer *buffer, int dim, int64_t *origin,
                       int64_t *length) {
-    sp_span span = *sp_cut_at(buffer->stored[dim], call->model->place);
+    sp_interval span = *sp_cut_at(buffer->stored[dim], call->model->place);
     bool streamed = buffer->clock && dim == buffer->stream_dim;
     bool whole = buffer->port != SP_NONE && call->whole_clip;
     if (streamed && !whole)
@@ -82,7 +82,7 @@ sp_part sp_program_part(const sp_program *program, int port, int rank) {
         return part;
     const sp_port *about = &program->signature.ports[port];
     for (int dim = 0; dim < about->buffer->dims; dim++) {
-        sp_span span = *sp_cut_at(about->buffer->stored[dim], sp_coordinates_of(program, rank));
+        sp_interval span = *sp_cut_at(about->buffer->stored[dim], sp_coordinates_of(program, rank));
         part.offset[dim] =
             span.lo < span.hi ? sp_min(span.lo, about->shape[dim]) : about->shape[dim];
         part.size[dim] = sp_max(sp_min(span.hi, about->shape[dim]) - span.lo, 0);

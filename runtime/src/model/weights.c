@@ -17,7 +17,7 @@ static Portion portion_of(const sp_model *model, const sp_buffer *buffer, const 
     Portion portion = {.buffer = buffer, .extent = 1, .whole = true};
     bool empty = false;
     for (int64_t dim = buffer->dims - 1, dense = 1; dim >= 0; dense *= shape[dim--]) {
-        sp_span span = *sp_cut_at(buffer->stored[dim], model->place);
+        sp_interval span = *sp_cut_at(buffer->stored[dim], model->place);
         portion.size[dim] = span.hi - span.lo;
         portion.dense[dim] = dense;
         portion.first += span.lo * dense;
