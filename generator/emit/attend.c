@@ -32,7 +32,10 @@ static const char *product_text(Kernel *kernel, const Sweep *sweep, const Produc
     bind_number(bindings, "offset", product->offset);
     bind_number(bindings, "own_offset", product->own_offset);
     bind_text(bindings, "advance", opens_stage ? render("attend_advance.cu.in", bindings) : "");
-    return render(product->own < 0 ? "attend_weigh.cu.in" : "attend_score.cu.in", bindings);
+    if (product->own >= 0)
+        return render("attend_score.cu.in", bindings);
+    bind_text(bindings, "weigh_mma", render("attend_weigh_mma.cu.in", bindings));
+    return render("attend_weigh.cu.in", bindings);
 }
 
 static const char *products_text(Kernel *kernel, const Sweep *sweep, int first, int count) {

@@ -88,9 +88,32 @@ static double product_cycles(const Plan *plan, const Tiling *tiling, const Produ
            channels * rows_copied * bytes / COPY_RATE;
 }
 
+/* Whether the loop needs few registers beside its sums: MMAs on whole slabs, tokens that are not
+ * broken up by a cut, and no mask on top of a gradient's own values for each row. */
+static bool is_lean(const Plan *plan, const Task *task, const Sweep *sweep) {
+    const Node *node = &task->node;
+    bool lean = plan->graph.dtype != DTYPE_F32 &&
+                (node->attention.pass == ATTEND_FORWARD || !node->attention.causal_run);
+    for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
+        lean &= sweep->products[i].head_size % sweep->products[i].slab == 0;
+    uint32_t tokens = sweep_token_vars(node);
+    uint32_t inner = tokens & (tokens - 1);
+    for (int var = 0; var < node->var_count; var++)
+        lean &= !(inner >> var & 1U) || task->work.along[var]->mesh_axis == UNCUT;
+    return lean;
+}
+
+static bool fits_registers(const Plan *plan, const Task *task, const Tiling *tiling,
+                           const Sweep *sweep) {
+    int per_row =
+        sweep->score_count * tiling->key_tile + sweep->result_count * tiling->tile[task->lane];
+    return tiling->flat_tile * per_row / tiling->threads <=
+           (is_lean(plan, task, sweep) ? 192 : 160);
+}
+
 static double estimate(const Plan *plan, const Task *task, const Tiling *tiling,
                        const Sweep *sweep) {
-    if (sweep->bytes > plan->device.shared_bytes)
+    if (sweep->bytes > plan->device.shared_bytes || !fits_registers(plan, task, tiling, sweep))
         return INFINITY;
     double tile = BARRIER_CYCLES * sweep->steps;
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
