@@ -9,10 +9,10 @@
  */
 #include "plan/passes.h"
 
-/* Weight gradients are summed over the ranks in buckets of about this size. */
-#define BUCKET_BYTES (INT64_C(64) << 20)
+/* Weight gradients are summed over the ranks in a few buckets, of at most about this size. */
+#define MAX_BUCKET_BYTES (INT64_C(64) << 20)
 
-enum { SMALL_ELEMENTS = 1 << 16 };
+enum { FEWEST_BUCKETS = 4, SMALL_ELEMENTS = 1 << 16 };
 
 typedef LIST(Exchange *) ExchangeList;
 
@@ -60,9 +60,21 @@ static void flush(Plan *plan, TaskList *bucket) {
     *bucket = (TaskList){0};
 }
 
+static int64_t bytes_awaited(const Plan *plan, const Task *task) {
+    return task->deferrable ? source_of(plan, task->reads.items[0])->bytes : 0;
+}
+
+static int64_t bucket_bytes(const Plan *plan) {
+    int64_t total = 0;
+    FOR_EACH (task, plan->tasks)
+        total += bytes_awaited(plan, *task);
+    return min64(total / FEWEST_BUCKETS, MAX_BUCKET_BYTES);
+}
+
 /* Setup comes first, weight by weight. A full bucket's exchange runs while the next one fills. */
 static void order_tasks(Plan *plan) {
     mark_deferrable(plan);
+    int64_t full = bucket_bytes(plan);
     TaskList tasks = plan_take_tasks(plan);
     TaskList *packers = NEW_ARRAY(plan->cx, TaskList, plan->buffers.count);
     FOR_EACH (task, tasks)
@@ -81,8 +93,8 @@ static void order_tasks(Plan *plan) {
             continue;
         }
         PUSH(plan->cx, filling, *task);
-        bytes += source_of(plan, (*task)->reads.items[0])->bytes;
-        if (bytes >= BUCKET_BYTES) {
+        bytes += bytes_awaited(plan, *task);
+        if (bytes >= full) {
             flush(plan, &travelling);
             travelling = filling;
             filling = (TaskList){0};

@@ -161,11 +161,18 @@ typedef struct {
     const Step **feeding; /* the start of each task's exchange, by position */
 } Summariser;
 
+static bool runs_beside_work(const Step *start) {
+    const Step *step = start + 1;
+    while (step->kind != STEP_LAUNCH && step->exchange != start->exchange)
+        step++;
+    return step->kind == STEP_LAUNCH || step->trailing;
+}
+
 static void add_exchange(Summariser *s, StepSummary *step, const Step *start) {
     FOR_EACH (move, start->exchange->moves)
         PUSH(s->plan->cx, step->fetches, summarise_move(s->plan, *move));
     add_step_costs(s->plan, start, s->scratch);
-    step->overlapped = start[1].kind == STEP_LAUNCH || start[1].trailing;
+    step->overlapped = runs_beside_work(start);
 }
 
 /* Layers that repeat have the same costs, which are then held once. */

@@ -57,6 +57,12 @@ class DitBlocks(Case):
         gather_of_output = 1
         self.assertEqual({r["exchanges"] for r in about["ranks"]}, {2 * 30 + gather_of_output})
 
+    def test_a_ring_fetches_each_block_under_the_one_before(self):
+        text = DIT.read_text().replace("[q, k, to_v],", "[q, k, to_v], strategy: ring,")
+        steps = plan(self.write("ring.yaml", text), "--ranks=8", "-Ddepth=1")["steps"]
+        blocks = [step for step in steps if any(f["kind"] == "ring" for f in step["fetches"])]
+        self.assertEqual([step["overlapped"] for step in blocks], [True] * 7)
+
     def kernels(self, depth):
         self.spgen(DIT, "-o", ".", "--ranks=8", f"-Ddepth={depth}")
         return (self.folder / "wan21_dit_blocks.cu").read_text().count("\nSP_KERNEL(")
@@ -87,6 +93,18 @@ class Backward(Case):
         for spec in (DIT, SD):
             with self.subTest(spec.stem):
                 self.assertLessEqual(activation_bytes(spec, 8), activation_bytes(spec, 1) / 7)
+
+    def test_weight_gradients_travel_in_a_few_messages_under_compute(self):
+        about = plan(SD, "--backward", "--ranks=8")
+        steps = [step for step in about["steps"] if step["phase"] == "backward"]
+        buckets = [
+            step for step in steps if sum(f["kind"] == "partial sums" for f in step["fetches"]) > 2
+        ]
+        products = sum(step["primitive"] == "correlate" for step in steps)
+        self.assertGreaterEqual(sum(len(step["fetches"]) for step in buckets), products)
+        self.assertLessEqual(len(buckets), 8)
+        self.assertTrue(all(step["overlapped"] for step in buckets[:-2]), len(buckets))
+        self.assertGreater(len(buckets), 2)
 
     def test_frozen_weights_cost_nothing(self):
         frozen = plan(SD, "--backward", "--freeze=*")
