@@ -3,8 +3,9 @@
 import json
 import os
 import shutil
+import unittest
 
-from harness import FILTERS, HOSTILE, SOURCE, SPGEN, Case, execute, main
+from harness import FILTERS, HOSTILE, SOURCE, SPGEN, Case, cached, execute, main
 
 
 class Generate(Case):
@@ -92,6 +93,24 @@ class Generate(Case):
     def test_full_standard_output(self):
         done = execute("sh", "-c", '"$0" schema >/dev/full', SPGEN, status=3)
         self.assertIn("No space left", done.stderr)
+
+    @unittest.skipIf(cached("SPGEN_SANITIZE"), "sanitizers reserve terabytes of addresses")
+    def test_limits_hold_under_a_memory_cap(self):
+        """Specs far past the limits are refused, and ten times the DiT on 640 ranks is not."""
+        capped = ["prlimit", f"--as={10**9}", SPGEN]
+        head = "inputs: {x: {axes: NC, shape: [1, 8]}}\n"
+        doubling = "".join(f"  b{i}: {{layers: [b{i + 1}, b{i + 1}]}}\n" for i in range(40))
+        aliases = "".join(f"  p{i + 1}: &p{i + 1} [*p{i}, *p{i}]\n" for i in range(40))
+        for text in (
+            f"{head}layers: [{{name: l, op: linear, repeat: 2000000000}}]",
+            f"{head}layers: [b0]\nblocks:\n{doubling}  b40: {{layers: [silu]}}",
+            f"{head}layers: [silu]\nparams:\n  p0: &p0 [1]\n{aliases}",
+            f"{head}layers: {'[' * 100000}",
+        ):
+            done = execute(*capped, self.write("huge.yaml", text), "--validate-only", status=2)
+            self.assertRegex(done.stderr, r"huge.yaml:\d+:\d+: error")
+        dit = SOURCE / "specs/wan21_dit_blocks.yaml"
+        execute(*capped, dit, "-Ddepth=300", "--ranks=640", "--validate-only")
 
     def test_unusable_places(self):
         self.refused("filters.yaml", "-o", "filters.yaml/out", saying="Not a directory")
