@@ -33,7 +33,7 @@ class Port(Structure):
         ("shape", Shape),
         ("stream_dim", c_int),
         ("sharded", c_bool),
-        ("buffer", c_int),
+        ("buffer", c_void_p),
     )
 
 

@@ -29,6 +29,9 @@ sp_status sp_comm_all_gather_in_place(sp_comm *comm, void *data, size_t bytes_pe
 sp_status sp_comm_broadcast_bytes(sp_comm *comm, void *data, size_t bytes, int root,
                                   cudaStream_t stream);
 
+/* Local; blocks, as sp_comm_synchronize() does. The communicator has several ranks. */
+sp_status sp_comm_await_event(sp_comm *comm, cudaEvent_t event);
+
 enum { SP_MAX_FINGERPRINTS = 16 };
 
 /* Collective; blocks. Fails on every rank if `mine` is a failure on any, with that rank's message,

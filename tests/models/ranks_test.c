@@ -7,6 +7,7 @@
 #include "support.h"
 
 #include <mpi.h>
+#include <spgen/program.h>
 
 enum { TOKENS = 1, PAD_VALUE = -7 };
 
@@ -64,6 +65,13 @@ TEST(creation_fails_on_different_plans) {
                        "ranks 0 and 1 hold different plans");
 }
 
+TEST(creation_fails_on_another_interface) {
+    sp_program future = *padded_program();
+    future.interface++;
+    assert_not_created(&future, seeded_weights(&future, 0, NULL), SP_ERROR_MISMATCH,
+                       "generated for runtime interface");
+}
+
 TEST(creation_fails_on_different_weights) {
     assert_not_created(padded_program(), seeded_weights(padded_program(), is_culprit(), NULL),
                        SP_ERROR_MISMATCH, "ranks 0 and 1 hold different replicated weights");
@@ -93,15 +101,35 @@ TEST(a_stalled_rank_is_an_error_on_the_others) {
     sp_comm_destroy(comm);
 }
 
+/* On a GPU, the calls would otherwise fill the launch queue and block there. */
+TEST(calls_cannot_pile_up_behind_a_stalled_rank) {
+    sp_comm *comm = NULL;
+    assert_ok(sp_comm_split(&comm, world, 0));
+    padded *model = seeded_model(padded_program(), comm, 0);
+    void *x = blank_port(padded_program(), 0, comm).data;
+    void *y = blank_port(padded_program(), 1, comm).data;
+    sp_comm_set_timeout(comm, 0.25);
+    sp_status status = SP_OK;
+    for (int call = 0; call < 256 && status == SP_OK && !is_culprit(); call++)
+        status = padded_forward(model, x, y, stream);
+    assert_int_equal(status, is_culprit() ? SP_OK : SP_ERROR_TIMEOUT);
+    MPI_Barrier(MPI_COMM_WORLD);
+    sp_comm_abort(comm);
+    padded_destroy(model);
+    sp_comm_destroy(comm);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(padding_reaches_no_result),
         cmocka_unit_test(a_model_runs_on_a_subgroup),
         cmocka_unit_test(creation_fails_on_a_wrong_rank_count),
         cmocka_unit_test(creation_fails_on_different_plans),
+        cmocka_unit_test(creation_fails_on_another_interface),
         cmocka_unit_test(creation_fails_on_different_weights),
         cmocka_unit_test(creation_fails_on_all_ranks_if_on_one),
         cmocka_unit_test(a_stalled_rank_is_an_error_on_the_others),
+        cmocka_unit_test(calls_cannot_pile_up_behind_a_stalled_rank),
     };
     return cmocka_run_group_tests(tests, join_world, leave_world);
 }

@@ -3,7 +3,10 @@
 #include "fail.h"
 #include <spgen/comm_nccl.h>
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 typedef struct {
     ncclComm_t nccl;
@@ -44,6 +47,14 @@ static sp_status complete(sp_comm *comm, ncclResult_t result) {
     return sp_comm_await(comm, poll_nccl, comm, "NCCL");
 }
 
+/* A non-blocking communicator launches from a thread of its own, where that handle would name
+ * another stream. */
+static sp_status check_stream(cudaStream_t stream) {
+    if (stream == cudaStreamPerThread)
+        return sp_fail(SP_ERROR_ARGUMENT, "NCCL needs a created stream, not cudaStreamPerThread");
+    return SP_OK;
+}
+
 static ncclResult_t post(ncclComm_t nccl, sp_round round, cudaStream_t stream) {
     ncclResult_t result = ncclSuccess;
     for (int i = 0; i < round.send_count && !failed(result); i++) {
@@ -60,6 +71,7 @@ static ncclResult_t post(ncclComm_t nccl, sp_round round, cudaStream_t stream) {
 }
 
 static sp_status exchange(sp_comm *comm, sp_round round, cudaStream_t stream) {
+    SP_TRY(check_stream(stream));
     SP_TRY(status_of(ncclGroupStart()));
     ncclResult_t posted = post(nccl_of(comm), round, stream);
     ncclResult_t ended = ncclGroupEnd();
@@ -67,11 +79,13 @@ static sp_status exchange(sp_comm *comm, sp_round round, cudaStream_t stream) {
 }
 
 static sp_status all_gather(sp_comm *comm, void *data, size_t bytes, cudaStream_t stream) {
+    SP_TRY(check_stream(stream));
     const char *mine = (char *)data + (size_t)comm->rank * bytes;
     return complete(comm, ncclAllGather(mine, data, bytes, ncclUint8, nccl_of(comm), stream));
 }
 
 static sp_status broadcast(sp_comm *comm, void *data, size_t bytes, int root, cudaStream_t stream) {
+    SP_TRY(check_stream(stream));
     return complete(comm, ncclBroadcast(data, data, bytes, ncclUint8, root, nccl_of(comm), stream));
 }
 
@@ -111,9 +125,45 @@ static sp_status close_nccl(sp_comm *comm) {
     return SP_OK;
 }
 
+typedef struct {
+    ncclComm_t nccl;
+    atomic_bool left; /* by one of the two threads; the other frees this */
+} Abort;
+
+static void *run_abort(void *data) {
+    Abort *job = data;
+    ncclCommAbort(job->nccl);
+    if (atomic_exchange(&job->left, true))
+        free(job);
+    return NULL;
+}
+
+/* ncclCommAbort() stops the kernels, but then waits until every graph that uses the communicator is
+ * destroyed, which the caller can do only after we return. So another thread does the waiting. */
+static void abort_aside(ncclComm_t nccl) {
+    enum { PATIENCE_MILLISECONDS = 5000 };
+    pthread_t thread;
+    Abort *job = malloc(sizeof *job);
+    if (job)
+        *job = (Abort){.nccl = nccl};
+    if (!job || pthread_create(&thread, NULL, run_abort, job) != 0) {
+        free(job);
+        ncclCommAbort(nccl);
+        return;
+    }
+    for (int waited = 0; waited < PATIENCE_MILLISECONDS && !job->left; waited++)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    if (!atomic_exchange(&job->left, true)) {
+        pthread_detach(thread);
+        return;
+    }
+    pthread_join(thread, NULL);
+    free(job);
+}
+
 static void abort_nccl(sp_comm *comm) {
     if (nccl_of(comm))
-        ncclCommAbort(nccl_of(comm));
+        abort_aside(nccl_of(comm));
     free(comm->state);
 }
 

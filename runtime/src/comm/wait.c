@@ -8,6 +8,7 @@
 typedef struct {
     sp_comm *comm;
     cudaStream_t stream;
+    cudaEvent_t event; /* not NULL: only the work before it */
 } StreamWait;
 
 static double now(void) {
@@ -43,7 +44,7 @@ sp_status sp_comm_await(const sp_comm *comm, sp_poll *poll, void *context, const
 
 static sp_status poll_stream(void *context, bool *done) {
     StreamWait *wait = context;
-    cudaError_t error = cudaStreamQuery(wait->stream);
+    cudaError_t error = wait->event ? cudaEventQuery(wait->event) : cudaStreamQuery(wait->stream);
     *done = error != cudaErrorNotReady;
     if (*done)
         SP_TRY(sp_cuda_status(error, "the work on a stream"));
@@ -52,7 +53,12 @@ static sp_status poll_stream(void *context, bool *done) {
 }
 
 sp_status sp_comm_await_stream(sp_comm *comm, cudaStream_t stream) {
-    return sp_comm_await(comm, poll_stream, &(StreamWait){comm, stream}, "a stream");
+    return sp_comm_await(comm, poll_stream, &(StreamWait){comm, stream, NULL}, "a stream");
+}
+
+sp_status sp_comm_await_event(sp_comm *comm, cudaEvent_t event) {
+    return sp_comm_guard(
+        comm, sp_comm_await(comm, poll_stream, &(StreamWait){comm, NULL, event}, "a stream"));
 }
 
 sp_status sp_comm_synchronize(sp_comm *comm, cudaStream_t stream) {

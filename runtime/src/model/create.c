@@ -24,6 +24,7 @@ static sp_status allocate(sp_model *model) {
     SP_TRY_CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     SP_TRY_CUDA(cudaStreamCreateWithPriority(&model->second, cudaStreamNonBlocking, highest));
     SP_TRY_CUDA(cudaEventCreateWithFlags(&model->fork, cudaEventDisableTiming));
+    SP_TRY_CUDA(cudaEventCreateWithFlags(&model->milestone, cudaEventDisableTiming));
     if (program->memory_bytes)
         SP_TRY_CUDA(cudaMalloc((void **)&model->memory, (size_t)program->memory_bytes));
     model->stats.memory_bytes = program->memory_bytes;
@@ -128,6 +129,8 @@ void sp_model_destroy(sp_model *model) {
         free(routes->receives.items);
         free(routes->copies.items);
     }
+    if (model->milestone)
+        (void)cudaEventDestroy(model->milestone);
     if (model->fork)
         (void)cudaEventDestroy(model->fork);
     if (model->second)

@@ -45,6 +45,8 @@ struct sp_model {
     char *memory;
     cudaStream_t second;
     cudaEvent_t fork;
+    cudaEvent_t milestone; /* on the caller's stream, some steps back */
+    int steps_since_milestone;
     sp_route_table *routes; /* by exchange */
     sp_batch outgoing, incoming;
     sp_library *library; /* NULL unless some step calls cuBLASLt */

@@ -1,19 +1,19 @@
 #include <math.h>
 #include <string.h>
 
+#include "device/kernels.h"
 #include "model/engine.h"
 
-enum { DEFAULT_SHARED_BYTES = 48 * 1024 };
-
+/* Setting the attribute also loads the kernel, which at its first launch could wait for the device,
+ * and so for a lost rank. */
 static sp_status prepare_kernel(const sp_kernel *kernel, int most_shared) {
     if (kernel->shared_bytes > most_shared)
         return sp_fail(SP_ERROR_CUDA,
                        "a kernel needs %d bytes of shared memory, but this GPU has %d; generate "
                        "the model with this GPU's --arch, or with none",
                        kernel->shared_bytes, most_shared);
-    if (kernel->shared_bytes > DEFAULT_SHARED_BYTES)
-        SP_TRY_CUDA(cudaFuncSetAttribute(kernel->entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         kernel->shared_bytes));
+    SP_TRY_CUDA(cudaFuncSetAttribute(kernel->entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                     kernel->shared_bytes));
     return SP_OK;
 }
 
@@ -23,6 +23,7 @@ sp_status sp_prepare_kernels(const sp_program *program) {
     SP_TRY_CUDA(cudaGetDevice(&device));
     SP_TRY_CUDA(
         cudaDeviceGetAttribute(&most_shared, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+    SP_TRY(prepare_kernel(&(sp_kernel){.entry = sp_copy_kernel()}, most_shared));
     for (int i = 0; i < program->step_count; i++)
         if (program->steps[i].kernel)
             SP_TRY(prepare_kernel(program->steps[i].kernel, most_shared));

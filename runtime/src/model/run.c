@@ -1,7 +1,7 @@
 /* Passes and the calls of a stream: walks over the steps. */
 #include "model/engine.h"
 
-enum { PORT_ALIGNMENT = 16 };
+enum { PORT_ALIGNMENT = 16, STEPS_BETWEEN_MILESTONES = 128 };
 
 static sp_status run_step(const sp_call *call, const sp_step *step, bool last_chunk) {
     sp_model *model = call->model;
@@ -45,11 +45,28 @@ static sp_status time_step(const sp_call *call, int index, Stopwatch watch) {
     return SP_OK;
 }
 
+/* A launch blocks once CUDA's queue is full, and behind a lost rank it would block for ever. So
+ * the host stays less far ahead than that, and waits where the timeout applies. */
+static sp_status keep_pace(const sp_call *call) {
+    sp_model *model = call->model;
+    if (sp_comm_size(model->comm) == 1 || ++model->steps_since_milestone < STEPS_BETWEEN_MILESTONES)
+        return SP_OK;
+    model->steps_since_milestone = 0;
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    SP_TRY_CUDA(cudaStreamIsCapturing(call->stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone)
+        return SP_OK;
+    SP_TRY(sp_comm_await_event(model->comm, model->milestone));
+    return SP_CUDA(cudaEventRecord(model->milestone, call->stream));
+}
+
 static sp_status run_steps(const sp_call *call, int first, int end, bool last_chunk,
                            Stopwatch watch) {
-    for (int i = first; i < end; i++)
+    for (int i = first; i < end; i++) {
+        SP_TRY(keep_pace(call));
         SP_TRY(watch.timings ? time_step(call, i, watch)
                              : run_step(call, &call->model->program->steps[i], last_chunk));
+    }
     return SP_OK;
 }
 
