@@ -1,5 +1,6 @@
 /* From the graph's nodes to tasks, noting what fusion would make hard to see. */
 #include "plan/passes.h"
+#include "plan/sweep.h"
 
 static int64_t scale_of(const Index *linear, int var) {
     for (int i = 0; i < linear->term_count; i++)
@@ -44,6 +45,25 @@ static int find_operand_lane(const Task *task, int operand) {
     return (operand < 2) == (node->attention.pass == ATTEND_FORWARD) ? last : task->lane;
 }
 
+/* Kernels number a block's rows by their variables, in order, and a mask needs those numbers to
+ * grow along the sequence. So its variables trade places until they ascend. */
+static void order_sequence(Context *cx, Node *node) {
+    Attention *attention = &node->attention;
+    const Node given = *node;
+    const Index *renamed[MAX_VARS] = {0};
+    uint32_t places = sweep_row_vars(node);
+    for (int i = 0; i < attention->sequence_count; i++, places &= places - 1) {
+        int var = given.attention.sequence[i];
+        attention->sequence[i] = __builtin_ctz(places);
+        node->vars[attention->sequence[i]] = given.vars[var];
+        renamed[var] = index_var(cx, attention->sequence[i]);
+    }
+    for (int i = 0; i < node->operand_count; i++)
+        node->operands[i] = access_substitute(cx, node->operands[i], renamed);
+    for (int i = 0; i < node->store_count; i++)
+        node->stores[i].access = access_substitute(cx, node->stores[i].access, renamed);
+}
+
 void import_nodes(Plan *plan) {
     FOR_EACH (node, plan->graph.nodes) {
         Task *task = NEW(plan->cx, Task);
@@ -52,6 +72,8 @@ void import_nodes(Plan *plan) {
                        .stream_var = -1,
                        .part_var = -1,
                        .home = {-1, -1}};
+        if (task->node.attention.causal_run)
+            order_sequence(plan->cx, &task->node);
         if (task->node.origin)
             PUSH(plan->cx, task->layers, task->node.origin);
         for (int i = 0; i < task->node.operand_count; i++)

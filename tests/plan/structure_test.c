@@ -145,6 +145,14 @@ static void test_long_chains_of_views_give_short_code(void **state) {
     }
 }
 
+static void test_masked_attention_loops_in_the_order_of_its_sequence(void **state) {
+    Plan *plan = plan_text(
+        *state, "inputs: {x: {axes: WHTC, shape: [2, 3, 4, 8]}}\n"
+                "layers: [{name: it, op: attention, from: [x, x, x], over: THW, causal: true}]\n");
+    Shape loops = node_shape(&task_named(plan, "it")->node);
+    assert_string_equal(loops.axes, "THWhC");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_halos_follow_the_window),
@@ -157,6 +165,7 @@ int main(void) {
         SPEC_TEST(test_a_rank_count_is_factored_for_the_least_traffic),
         SPEC_TEST(test_huge_tensors_get_wide_offsets),
         SPEC_TEST(test_long_chains_of_views_give_short_code),
+        SPEC_TEST(test_masked_attention_loops_in_the_order_of_its_sequence),
         SPEC_TEST(test_every_rank_gets_an_output_that_drops_the_chunk_dim),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -42,10 +42,15 @@ static Planning attempt_plan(Graph *graph, PlanOptions options) {
     return planning;
 }
 
+/* What the language's rules and the documented limits call for. */
 static bool is_refused(Planning planning) {
-    return strstr(planning.error, "cannot be streamed") ||
-           strstr(planning.error, "'split: even' cannot cut") ||
-           strstr(planning.error, "'multiple_of: 2' does not divide");
+    static const char *const reasons[] = {"cannot be streamed", "'split: even' cannot cut",
+                                          "'multiple_of: 2' does not divide",
+                                          "too large for one launch", "too many tokens"};
+    for (int i = 0; i < COUNT_OF(reasons); i++)
+        if (strstr(planning.error, reasons[i]))
+            return true;
+    return false;
 }
 
 Plan *plan_unless_refused(Graph *graph, PlanOptions options) {
