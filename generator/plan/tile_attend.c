@@ -38,14 +38,21 @@ static int even_part(int64_t size, int most, int multiple) {
     return (int)round_up(ceil_div(size, ceil_div(size, most)), multiple);
 }
 
+/* Few enough that a warp can hold their scores for 32 rows beside the results. */
+static int longest_tile(const Plan *plan, const Task *task) {
+    int64_t width = task->node.vars[task->lane].size;
+    if (task->node.attention.pass != ATTEND_FORWARD || plan->graph.dtype == DTYPE_F32)
+        return 32;
+    return width > 96 && width <= WARP_CHANNELS / 2 ? 48 : 64;
+}
+
 static Tiling fix_order_of_sums(const Plan *plan, const Task *task) {
     const Node *node = &task->node;
     bool wide = sweep_result_count(node) * node->vars[task->lane].size > WARP_CHANNELS;
-    bool roomy = node->attention.pass == ATTEND_FORWARD && plan->graph.dtype != DTYPE_F32;
     Tiling tiling = {.blocks_per_sm = 1, .warp_columns = wide ? SHARING_WARPS : 1};
     int64_t tokens = count_tokens(plan, task, sweep_token_vars(node));
-    tiling.key_tile = (int)min64(wide || roomy ? 64 : 32,
-                                 round_up(tokens, (int64_t)MMA_SIDE * tiling.warp_columns));
+    tiling.key_tile = wide ? MMA_SIDE * SHARING_WARPS
+                           : (int)min64(longest_tile(plan, task), round_up(tokens, MMA_SIDE));
     tiling.warp_n = tiling.key_tile / 8 / tiling.warp_columns;
     uint32_t rows = sweep_row_vars(node);
     count_tokens(plan, task, rows);
@@ -89,11 +96,12 @@ static double product_cycles(const Plan *plan, const Tiling *tiling, const Produ
 }
 
 /* Whether the loop needs few registers beside its sums: MMAs on whole slabs, tokens that are not
- * broken up by a cut, and no mask on top of a gradient's own values for each row. */
+ * broken up by a cut, and no mask but the forward pass's plain causal one. */
 static bool is_lean(const Plan *plan, const Task *task, const Sweep *sweep) {
     const Node *node = &task->node;
+    int64_t run = node->attention.causal_run;
     bool lean = plan->graph.dtype != DTYPE_F32 &&
-                (node->attention.pass == ATTEND_FORWARD || !node->attention.causal_run);
+                (!run || (run == 1 && node->attention.pass == ATTEND_FORWARD));
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
         lean &= sweep->products[i].head_size % sweep->products[i].slab == 0;
     uint32_t tokens = sweep_token_vars(node);
