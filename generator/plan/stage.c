@@ -52,6 +52,8 @@ static int narrow_tap_axis(const Task *task) {
         node->vars[k].size * node->vars[tap].size > MAX_FOLDED_CHANNELS)
         return -1;
     const Access *input = node->operands[0];
+    if (input->tensor->role != TENSOR_INPUT || input->tensor->sharded)
+        return -1; /* the wider copy would have to be exchanged */
     int found = -1;
     for (int axis = 0; axis < input->tensor->shape.rank; axis++) {
         uint32_t vars = input->index[axis]->vars;

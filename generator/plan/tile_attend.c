@@ -95,13 +95,12 @@ static double product_cycles(const Plan *plan, const Tiling *tiling, const Produ
            channels * rows_copied * bytes / COPY_RATE;
 }
 
-/* Whether the loop needs few registers beside its sums: MMAs on whole slabs, tokens that are not
- * broken up by a cut, and no mask but the forward pass's plain causal one. */
+/* Whether the loop needs few registers beside its sums: a forward pass with MMAs on whole slabs,
+ * tokens that are not broken up by a cut, and no mask but the plain causal one. */
 static bool is_lean(const Plan *plan, const Task *task, const Sweep *sweep) {
     const Node *node = &task->node;
-    int64_t run = node->attention.causal_run;
-    bool lean = plan->graph.dtype != DTYPE_F32 &&
-                (!run || (run == 1 && node->attention.pass == ATTEND_FORWARD));
+    bool lean = plan->graph.dtype != DTYPE_F32 && node->attention.pass == ATTEND_FORWARD &&
+                node->attention.causal_run <= 1;
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
         lean &= sweep->products[i].head_size % sweep->products[i].slab == 0;
     uint32_t tokens = sweep_token_vars(node);

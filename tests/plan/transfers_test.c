@@ -2,9 +2,7 @@
  * knows only the geometry: none missing, none extra, none twice.
  *
  * That is exact along each axis that is cut. Along one that is not, a row travels from the first
- * position that is read to the last, gaps included; and a stream sends each of its positions.
- * A convolution of fewer than 8 channels is left out: it reads, and so exchanges, a copy that holds
- * the taps along one axis as channels. */
+ * position that is read to the last, gaps included; and a stream sends each of its positions. */
 #include <string.h>
 
 #include "base/text.h"
@@ -169,7 +167,7 @@ static void draw_stream(Dice *dice, Geometry *geometry) {
 }
 
 static Geometry draw_geometry(Dice *dice) {
-    Geometry geometry = {.channels = roll_between(dice, 8, 11)};
+    Geometry geometry = {.channels = roll_between(dice, 1, 11)};
     for (int i = 0; i < AXES; i++)
         geometry.axes[i] = draw_axis(dice, i ? MAX_SIZE : 16);
     bool streamed = !roll(dice, 3);
