@@ -216,8 +216,8 @@ SP_KERNEL(contract_4, contract_4_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 64;
-                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 512, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 512,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -656,8 +656,8 @@ SP_KERNEL(contract_9, contract_9_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 64;
-                sp_copy_async(stage + 12672 + thread * 16 + row * 1024, weights + row * 512, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 12672 + thread * 16 + row * 1024, weights + row * 512,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -928,17 +928,15 @@ static const sp_exchange exchange_table[] = {
 };
 
 static const sp_step schedule[] = {
-    /* conv1: repack weights; oixyz 64 x 16 x 3 x 3 x 3 -> rlstC 3 x 2 x 3 x 3 x 512 */
+    /* conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "conv1",
      .kernel = &repack_1_launch, .box = {&all_3, &all_2, &all_3, &all_3, &all_512},
-     .operands = {&t1_weight, &t19_conv1},
-     .bytes = 110592},
+     .operands = {&t1_weight, &t19_conv1}},
 
-    /* down: repack weights; oixy 64 x 64 x 3 x 3 -> lrsC 8 x 3 x 3 x 512 */
+    /* down: repack its weights, once */
     {.action = SP_LAUNCH, .label = "down",
      .kernel = &repack_2_launch, .box = {&all_8, &all_3, &all_3, &all_512},
-     .operands = {&t13_weight, &t20_down},
-     .bytes = 147456},
+     .operands = {&t13_weight, &t20_down}},
 
     /* conv1: copy; NCTHW 1 x 16 x 5 x 60 x 104 -> NCTHW 1 x 16 x 5 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "conv1",
@@ -1015,7 +1013,7 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0xe6f783922a3876e9U,
+    .fingerprint = 0xd683fe1fadd16c88U,
     .signature = {
         .name = "tiny", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 6, .weights = weight_table,

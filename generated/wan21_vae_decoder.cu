@@ -620,8 +620,8 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
                 if (first_row + row >= 2)
                     break;
                 const bool inside = C0 + column < 16;
-                sp_copy_async(stage + 4224 + thread * 16 + row * 256, weights + row * 128, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 4224 + thread * 16 + row * 256, weights + row * 128,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -758,8 +758,8 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -972,8 +972,8 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -1119,8 +1119,8 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -1328,8 +1328,8 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
             SP_UNROLL
             for (int row = 0; row < 8; row += 2) {
                 const bool inside = C0 + column < 1152;
-                sp_copy_async(stage + 16512 + thread * 16 + row * 2048, weights + row * 9216, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 16512 + thread * 16 + row * 2048, weights + row * 9216,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -1751,8 +1751,8 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 8320 + thread * 16 + row * 1536, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 8320 + thread * 16 + row * 1536, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -1901,8 +1901,8 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 6528 + thread * 16 + row * 1024, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2047,8 +2047,8 @@ SP_KERNEL(contract_25, contract_25_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 768;
-                sp_copy_async(stage + 24704 + thread * 16 + row * 1536, weights + row * 6144, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 24704 + thread * 16 + row * 1536, weights + row * 6144,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2250,8 +2250,8 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 192;
-                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 1536, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 1536,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2464,8 +2464,8 @@ SP_KERNEL(contract_29, contract_29_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2669,8 +2669,8 @@ SP_KERNEL(contract_31, contract_31_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2809,8 +2809,8 @@ SP_KERNEL(contract_32, contract_32_args, 256, 1) {
             SP_UNROLL
             for (int row = 0; row < 8; row += 2) {
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 32896 + thread * 16 + row * 2048, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 32896 + thread * 16 + row * 2048, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2959,8 +2959,8 @@ SP_KERNEL(contract_33, contract_33_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3109,8 +3109,8 @@ SP_KERNEL(contract_34, contract_34_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 384;
-                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 11648 + thread * 16 + row * 1536, weights + row * 3072,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3253,8 +3253,8 @@ SP_KERNEL(contract_35, contract_35_args, 256, 1) {
             SP_UNROLL
             for (int row = 0; row < 12; row += 2) {
                 const bool inside = C0 + column < 768;
-                sp_copy_async(stage + 16512 + thread * 16 + row * 2048, weights + row * 6144, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 16512 + thread * 16 + row * 2048, weights + row * 6144,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3451,8 +3451,8 @@ SP_KERNEL(contract_37, contract_37_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 192;
-                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3656,8 +3656,8 @@ SP_KERNEL(contract_39, contract_39_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 192;
-                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3803,8 +3803,8 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 192;
-                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3953,8 +3953,8 @@ SP_KERNEL(contract_41, contract_41_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 192;
-                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 13184 + thread * 16 + row * 1536, weights + row * 1536,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -4102,8 +4102,8 @@ SP_KERNEL(contract_42, contract_42_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 96;
-                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -4276,8 +4276,8 @@ SP_KERNEL(contract_43, contract_43_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 96;
-                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -4445,8 +4445,8 @@ SP_KERNEL(contract_44, contract_44_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 96;
-                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -4625,8 +4625,8 @@ SP_KERNEL(contract_45, contract_45_args, 256, 1) {
                 if (first_row >= 2)
                     break;
                 const bool inside = C0 + column < 96;
-                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 10880 + thread * 16 + row * 1536, weights + row * 768,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -4800,8 +4800,8 @@ SP_KERNEL(contract_46, contract_46_args, 256, 1) {
                 if (first_row + row >= 18)
                     break;
                 const bool inside = C0 + column < 3;
-                sp_copy_async(stage + 21120 + thread * 16 + row * 256, weights + row * 24, inside
-                    ? 16 : 0);
+                sp_copy_async(stage + 21120 + thread * 16 + row * 256, weights + row * 24,
+                    inside ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -6553,275 +6553,200 @@ static const sp_exchange exchange_table[] = {
 };
 
 static const sp_step schedule[] = {
-    /* post_quant_conv: repack weights; oixyz 16 x 16 x 1 x 1 x 1 -> lC 2 x 128 */
+    /* post_quant_conv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
      .kernel = &repack_1_launch, .box = {&all_2, &all_128},
-     .operands = {&t1_weight, &t280_post_quant_conv},
-     .bytes = 21504},
+     .operands = {&t1_weight, &t280_post_quant_conv}},
 
-    /* decoder.conv_in: repack weights; oixyz 384 x 16 x 3 x 3 x 3 -> rlstC 3 x 2 x 3 x 3 x 3072 */
+    /* decoder.conv_in: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.conv_in",
      .kernel = &repack_2_launch, .box = {&all_3, &all_2, &all_3, &all_3, &all_3072},
-     .operands = {&t5_weight, &t281_conv_in},
-     .bytes = 13934592},
+     .operands = {&t5_weight, &t281_conv_in}},
 
-    /* decoder.mid_block.resnets.0.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.mid_block.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t12_weight, &t282_conv1},
-     .bytes = 334430208},
+     .operands = {&t12_weight, &t282_conv1}},
 
-    /* decoder.mid_block.resnets.0.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.mid_block.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t19_weight, &t283_conv2},
-     .bytes = 334430208},
+     .operands = {&t19_weight, &t283_conv2}},
 
-    /* decoder.mid_block.attentions.0.to_qkv: repack weights; oixy 1152 x 384 x 1 x 1 -> lC 48 x
-     * 9216 */
+    /* decoder.mid_block.attentions.0.to_qkv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.to_qkv",
      .kernel = &repack_4_launch, .box = {&all_48, &all_9216},
-     .operands = {&t26_weight, &t284_to_qkv},
-     .bytes = 37158912},
+     .operands = {&t26_weight, &t284_to_qkv}},
 
-    /* decoder.mid_block.attentions.0.proj: repack weights; oixy 384 x 384 x 1 x 1 -> lC 48 x
-     * 3072 */
+    /* decoder.mid_block.attentions.0.proj: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.proj",
      .kernel = &repack_5_launch, .box = {&all_48, &all_3072},
-     .operands = {&t35_weight, &t285_proj},
-     .bytes = 12386304},
+     .operands = {&t35_weight, &t285_proj}},
 
-    /* decoder.mid_block.resnets.1.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.mid_block.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t43_weight, &t286_conv1},
-     .bytes = 334430208},
+     .operands = {&t43_weight, &t286_conv1}},
 
-    /* decoder.mid_block.resnets.1.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.mid_block.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t50_weight, &t287_conv2},
-     .bytes = 334430208},
+     .operands = {&t50_weight, &t287_conv2}},
 
-    /* decoder.up_blocks.0.resnets.0.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.0.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t58_weight, &t288_conv1},
-     .bytes = 334430208},
+     .operands = {&t58_weight, &t288_conv1}},
 
-    /* decoder.up_blocks.0.resnets.0.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.0.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t65_weight, &t289_conv2},
-     .bytes = 334430208},
+     .operands = {&t65_weight, &t289_conv2}},
 
-    /* decoder.up_blocks.0.resnets.1.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.0.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t73_weight, &t290_conv1},
-     .bytes = 334430208},
+     .operands = {&t73_weight, &t290_conv1}},
 
-    /* decoder.up_blocks.0.resnets.1.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.0.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t80_weight, &t291_conv2},
-     .bytes = 334430208},
+     .operands = {&t80_weight, &t291_conv2}},
 
-    /* decoder.up_blocks.0.resnets.2.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.0.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t88_weight, &t292_conv1},
-     .bytes = 334430208},
+     .operands = {&t88_weight, &t292_conv1}},
 
-    /* decoder.up_blocks.0.resnets.2.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.0.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t95_weight, &t293_conv2},
-     .bytes = 334430208},
+     .operands = {&t95_weight, &t293_conv2}},
 
-    /* decoder.up_blocks.0.upsamplers.0.time_conv: repack weights; oixyz 768 x 384 x 3 x 1 x 1 ->
-     * lrC 48 x 3 x 6144 */
+    /* decoder.up_blocks.0.upsamplers.0.time_conv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.time_conv",
      .kernel = &repack_6_launch, .box = {&all_48, &all_3, &all_6144},
-     .operands = {&t102_weight, &t294_time_conv},
-     .bytes = 74317824},
+     .operands = {&t102_weight, &t294_time_conv}},
 
-    /* decoder.up_blocks.0.upsamplers.0.resample.1: repack weights; oixy 192 x 384 x 3 x 3 -> lrsC
-     * 48 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.0.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
      .kernel = &repack_7_launch, .box = {&all_48, &all_3, &all_3, &all_1536},
-     .operands = {&t109_weight, &t295_resample_1},
-     .bytes = 55738368},
+     .operands = {&t109_weight, &t295_resample_1}},
 
-    /* decoder.up_blocks.1.resnets.0.conv1: repack weights; oixyz 384 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.1.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv1",
      .kernel = &repack_8_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_3072},
-     .operands = {&t116_weight, &t296_conv1},
-     .bytes = 167215104},
+     .operands = {&t116_weight, &t296_conv1}},
 
-    /* decoder.up_blocks.1.resnets.0.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.1.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t123_weight, &t297_conv2},
-     .bytes = 334430208},
+     .operands = {&t123_weight, &t297_conv2}},
 
-    /* decoder.up_blocks.1.resnets.0.conv_shortcut: repack weights; oixyz 384 x 192 x 1 x 1 x 1 ->
-     * lC 24 x 3072 */
+    /* decoder.up_blocks.1.resnets.0.conv_shortcut: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv_shortcut",
      .kernel = &repack_9_launch, .box = {&all_24, &all_3072},
-     .operands = {&t127_weight, &t298_conv_shortcut},
-     .bytes = 6193152},
+     .operands = {&t127_weight, &t298_conv_shortcut}},
 
-    /* decoder.up_blocks.1.resnets.1.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.1.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t135_weight, &t299_conv1},
-     .bytes = 334430208},
+     .operands = {&t135_weight, &t299_conv1}},
 
-    /* decoder.up_blocks.1.resnets.1.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.1.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t142_weight, &t300_conv2},
-     .bytes = 334430208},
+     .operands = {&t142_weight, &t300_conv2}},
 
-    /* decoder.up_blocks.1.resnets.2.conv1: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.1.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t150_weight, &t301_conv1},
-     .bytes = 334430208},
+     .operands = {&t150_weight, &t301_conv1}},
 
-    /* decoder.up_blocks.1.resnets.2.conv2: repack weights; oixyz 384 x 384 x 3 x 3 x 3 -> rlstC 3 x
-     * 48 x 3 x 3 x 3072 */
+    /* decoder.up_blocks.1.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t157_weight, &t302_conv2},
-     .bytes = 334430208},
+     .operands = {&t157_weight, &t302_conv2}},
 
-    /* decoder.up_blocks.1.upsamplers.0.time_conv: repack weights; oixyz 768 x 384 x 3 x 1 x 1 ->
-     * lrC 48 x 3 x 6144 */
+    /* decoder.up_blocks.1.upsamplers.0.time_conv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.time_conv",
      .kernel = &repack_6_launch, .box = {&all_48, &all_3, &all_6144},
-     .operands = {&t164_weight, &t303_time_conv},
-     .bytes = 74317824},
+     .operands = {&t164_weight, &t303_time_conv}},
 
-    /* decoder.up_blocks.1.upsamplers.0.resample.1: repack weights; oixy 192 x 384 x 3 x 3 -> lrsC
-     * 48 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.1.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
      .kernel = &repack_7_launch, .box = {&all_48, &all_3, &all_3, &all_1536},
-     .operands = {&t171_weight, &t304_resample_1},
-     .bytes = 55738368},
+     .operands = {&t171_weight, &t304_resample_1}},
 
-    /* decoder.up_blocks.2.resnets.0.conv1: repack weights; oixyz 192 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.2.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv1",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t178_weight, &t305_conv1},
-     .bytes = 83607552},
+     .operands = {&t178_weight, &t305_conv1}},
 
-    /* decoder.up_blocks.2.resnets.0.conv2: repack weights; oixyz 192 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.2.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv2",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t185_weight, &t306_conv2},
-     .bytes = 83607552},
+     .operands = {&t185_weight, &t306_conv2}},
 
-    /* decoder.up_blocks.2.resnets.1.conv1: repack weights; oixyz 192 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.2.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv1",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t193_weight, &t307_conv1},
-     .bytes = 83607552},
+     .operands = {&t193_weight, &t307_conv1}},
 
-    /* decoder.up_blocks.2.resnets.1.conv2: repack weights; oixyz 192 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.2.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv2",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t200_weight, &t308_conv2},
-     .bytes = 83607552},
+     .operands = {&t200_weight, &t308_conv2}},
 
-    /* decoder.up_blocks.2.resnets.2.conv1: repack weights; oixyz 192 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.2.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv1",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t208_weight, &t309_conv1},
-     .bytes = 83607552},
+     .operands = {&t208_weight, &t309_conv1}},
 
-    /* decoder.up_blocks.2.resnets.2.conv2: repack weights; oixyz 192 x 192 x 3 x 3 x 3 -> rlstC 3 x
-     * 24 x 3 x 3 x 1536 */
+    /* decoder.up_blocks.2.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv2",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t215_weight, &t310_conv2},
-     .bytes = 83607552},
+     .operands = {&t215_weight, &t310_conv2}},
 
-    /* decoder.up_blocks.2.upsamplers.0.resample.1: repack weights; oixy 96 x 192 x 3 x 3 -> lrsC 24
-     * x 3 x 3 x 768 */
+    /* decoder.up_blocks.2.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
      .kernel = &repack_11_launch, .box = {&all_24, &all_3, &all_3, &all_768},
-     .operands = {&t221_weight, &t311_resample_1},
-     .bytes = 13934592},
+     .operands = {&t221_weight, &t311_resample_1}},
 
-    /* decoder.up_blocks.3.resnets.0.conv1: repack weights; oixyz 96 x 96 x 3 x 3 x 3 -> rlstC 3 x
-     * 12 x 3 x 3 x 768 */
+    /* decoder.up_blocks.3.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv1",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t228_weight, &t312_conv1},
-     .bytes = 20901888},
+     .operands = {&t228_weight, &t312_conv1}},
 
-    /* decoder.up_blocks.3.resnets.0.conv2: repack weights; oixyz 96 x 96 x 3 x 3 x 3 -> rlstC 3 x
-     * 12 x 3 x 3 x 768 */
+    /* decoder.up_blocks.3.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv2",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t235_weight, &t313_conv2},
-     .bytes = 20901888},
+     .operands = {&t235_weight, &t313_conv2}},
 
-    /* decoder.up_blocks.3.resnets.1.conv1: repack weights; oixyz 96 x 96 x 3 x 3 x 3 -> rlstC 3 x
-     * 12 x 3 x 3 x 768 */
+    /* decoder.up_blocks.3.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv1",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t243_weight, &t314_conv1},
-     .bytes = 20901888},
+     .operands = {&t243_weight, &t314_conv1}},
 
-    /* decoder.up_blocks.3.resnets.1.conv2: repack weights; oixyz 96 x 96 x 3 x 3 x 3 -> rlstC 3 x
-     * 12 x 3 x 3 x 768 */
+    /* decoder.up_blocks.3.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv2",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t250_weight, &t315_conv2},
-     .bytes = 20901888},
+     .operands = {&t250_weight, &t315_conv2}},
 
-    /* decoder.up_blocks.3.resnets.2.conv1: repack weights; oixyz 96 x 96 x 3 x 3 x 3 -> rlstC 3 x
-     * 12 x 3 x 3 x 768 */
+    /* decoder.up_blocks.3.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv1",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t258_weight, &t316_conv1},
-     .bytes = 20901888},
+     .operands = {&t258_weight, &t316_conv1}},
 
-    /* decoder.up_blocks.3.resnets.2.conv2: repack weights; oixyz 96 x 96 x 3 x 3 x 3 -> rlstC 3 x
-     * 12 x 3 x 3 x 768 */
+    /* decoder.up_blocks.3.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv2",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t265_weight, &t317_conv2},
-     .bytes = 20901888},
+     .operands = {&t265_weight, &t317_conv2}},
 
-    /* decoder.conv_out: repack weights; oixyz 3 x 96 x 3 x 3 x 3 -> rlstC 3 x 12 x 3 x 3 x 24 */
+    /* decoder.conv_out: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.conv_out",
      .kernel = &repack_13_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_24},
-     .operands = {&t273_weight, &t318_conv_out},
-     .bytes = 653184},
+     .operands = {&t273_weight, &t318_conv_out}},
 
     /* post_quant_conv: copy; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 16 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
@@ -7860,7 +7785,7 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0xa2e9be79d0eb7063U,
+    .fingerprint = 0xb4e3a6c937937546U,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,

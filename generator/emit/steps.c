@@ -67,6 +67,8 @@ static const char *describe_task(Program *program, const Task *task) {
     Context *cx = program->cx;
     const Tensor *input = task->reads.count ? task->reads.items[0]->tensor : NULL;
     const Tensor *result = task->node.stores[0].access->tensor;
+    if (task->node.phase == PHASE_SETUP)
+        return format(cx, "%s: repack its weights, once", spell_comment(cx, task_label(task)));
     return format(cx, "%s: %s; %s%s", spell_comment(cx, task_label(task)),
                   spell_comment(cx, task_role(cx, task)),
                   input ? format(cx, "%s -> ", spell_shape(cx, &input->shape)) : "",
@@ -89,6 +91,7 @@ static const char *write_launch(Program *program, const Step *step, Launch launc
     bind_number(&bindings, "stream_var", task->stream_var);
     bind_text(&bindings, "hole", step->hole ? refer_to_cut(program, step->hole) : "");
     bind_number(&bindings, "hole_var", step->hole_var);
+    bind_number(&bindings, "setup", step->phase == PHASE_SETUP);
     bind_number(&bindings, "bytes", step_bytes_moved(program->plan, step));
     return render("launch.cu.in", &bindings);
 }

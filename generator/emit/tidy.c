@@ -88,7 +88,7 @@ static int break_rank(const char *space) {
             return i == 1;
     for (int i = 0; i < COUNT_OF(before); i++)
         if (!strncmp(space, before[i], strlen(before[i])))
-            return i < 2 ? 0 : i < 4 ? 1 : 2;
+            return i < 4 ? 1 : 2;
     return -1;
 }
 

@@ -118,7 +118,9 @@ Plan *plan_build(Graph *graph, const PlanOptions *options) {
     FOR_EACH (candidate, list) {
         candidate->graph = graph;
         candidate->options = options;
-        context_try(cx, evaluate, candidate);
+        /* A mesh may be refused, but a fault of ours must not pass for that. */
+        if (!context_try(cx, evaluate, candidate) && strstr(context_error(cx), "internal error"))
+            context_abandon(cx, context_error(cx));
     }
     const Candidate *best = NULL;
     FOR_EACH (candidate, list)

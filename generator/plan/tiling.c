@@ -6,7 +6,8 @@
 enum {
     THREADS = 256,
     WARP = 32,
-    MAX_ROW_VECTORS = 4 /* that a thread keeps in flight */
+    MAX_POSITIONS = INT32_MAX - (1 << 24), /* coordinates are ints, and tiles overhang the end */
+    MAX_ROW_VECTORS = 4                    /* that a thread keeps in flight */
 };
 
 int64_t task_extent(const Plan *plan, const Task *task, int var) {
@@ -149,6 +150,10 @@ static void tile_task(Plan *plan, Task *task) {
     case NODE_ATTEND: tile_attention(plan, task); break;
     }
     Extents extents = task_extents(plan, task);
+    for (int var = 0; var < task->node.var_count; var++)
+        if (task->node.vars[var].size > MAX_POSITIONS)
+            fail_in(plan, task->node.origin, "'%s' has more than %d positions along one axis",
+                    task_label(task), MAX_POSITIONS);
     if (tiling_blocks(task, &task->tiling, &extents) > INT32_MAX)
         fail_in(plan, task->node.origin, "'%s' is too large for one launch; use more ranks",
                 task_label(task));
