@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 
 from consumer import BLURRED, MPIEXEC, NO_CUDA, NO_MPI, SMALL_WAN, InstalledConsumer
@@ -16,6 +17,11 @@ add_executable(app main.c uses_other.c)
 target_link_libraries(app PRIVATE blur other)
 """
 USES_OTHER = '#include "blur.h"\n#include "other.h"\nvoid f(void) { other_destroy(0); }\n'
+
+
+def as_path(folder):
+    """Not within another path, as a checkout at /spgen would be in ${prefix}/include/spgen."""
+    return rf"(?<![\w}}.]){re.escape(str(folder))}(?![\w.-])|-[IL]{re.escape(str(folder))}"
 
 
 class Package(InstalledConsumer):
@@ -56,8 +62,8 @@ class Package(InstalledConsumer):
     def test_names_no_path_of_this_checkout(self):
         for path in self.prefix.rglob("*"):
             if path.suffix in (".cmake", ".pc"):
-                self.assertNotIn(str(SOURCE), path.read_text())
-                self.assertNotIn(str(BUILD), path.read_text())
+                self.assertNotRegex(path.read_text(), as_path(SOURCE))
+                self.assertNotRegex(path.read_text(), as_path(BUILD))
             self.assertFalse(path.is_symlink())
 
     def test_man_page(self):
