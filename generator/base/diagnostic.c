@@ -93,7 +93,12 @@ static void add_uses(Text *text, const Origin *use) {
     }
 }
 
-static _Noreturn void report(Context *cx, Location at, const Origin *use, const char *message) {
+static Failure blame(const char *pattern) {
+    return strncmp(pattern, INTERNAL_ERROR, strlen(INTERNAL_ERROR)) == 0 ? FAILURE_INTERNAL
+                                                                         : FAILURE_INPUT;
+}
+
+static const char *locate(Context *cx, Location at, const Origin *use, const char *message) {
     Text text = {.cx = cx};
     add_place(&text, at);
     text_add(&text, "error: ");
@@ -101,7 +106,7 @@ static _Noreturn void report(Context *cx, Location at, const Origin *use, const 
     if (at.source)
         add_excerpt(&text, at);
     add_uses(&text, use);
-    context_abandon(cx, text_string(&text));
+    return text_string(&text);
 }
 
 void fail_at(Context *cx, Location at, const Origin *use, const char *pattern, ...) {
@@ -109,7 +114,7 @@ void fail_at(Context *cx, Location at, const Origin *use, const char *pattern, .
     va_start(arguments, pattern);
     const char *message = format_list(cx, pattern, arguments);
     va_end(arguments);
-    report(cx, at, use, message);
+    context_abandon_as(cx, blame(pattern), locate(cx, at, use, message));
 }
 
 void fail(Context *cx, const char *pattern, ...) {
@@ -117,5 +122,5 @@ void fail(Context *cx, const char *pattern, ...) {
     va_start(arguments, pattern);
     const char *message = format_list(cx, pattern, arguments);
     va_end(arguments);
-    context_abandon(cx, format(cx, "error: %s", message));
+    context_abandon_as(cx, blame(pattern), format(cx, "error: %s", message));
 }

@@ -23,6 +23,9 @@ typedef struct Origin {
     const struct Origin *use;
 } Origin;
 
+/* A failure blames the input, unless its pattern starts with this. */
+#define INTERNAL_ERROR "internal error"
+
 /* Fails with "FILE:LINE:COLUMN: error: ...", the line with a caret, and the chain of block uses
  * from `use` (which may be NULL) outwards. */
 _Noreturn void fail_at(Context *cx, Location at, const Origin *use, const char *pattern, ...)
@@ -33,6 +36,6 @@ _Noreturn void fail(Context *cx, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
 /* For what the generator guarantees itself: a failure is its bug, not the user's. */
 #define ENSURE(cx, condition)                                                                      \
-    ((condition) ? (void)0 : fail(cx, "internal error in %s: %s", __func__, #condition))
+    ((condition) ? (void)0 : fail(cx, INTERNAL_ERROR " in %s: %s", __func__, #condition))
 
 #endif

@@ -7,7 +7,7 @@ void *list_grow(Context *cx, void *items, int count, int *capacity, size_t size)
     if (count < *capacity)
         return items;
     if (count > INT_MAX / 2)
-        context_abandon(cx, "error: out of memory");
+        context_out_of_memory(cx);
     *capacity = count ? 2 * count : 4;
     void *larger = context_alloc(cx, (size_t)*capacity, size);
     if (count)

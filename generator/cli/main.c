@@ -1,6 +1,5 @@
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/config.h"
@@ -36,7 +35,7 @@ static void report_failure(Session *session) {
         (void)fprintf(stderr, "%s%s", message, path_ends_with(message, "\n") ? "" : "\n");
     if (session->status != STATUS_FAILED)
         session->status =
-            strstr(message, "error: internal error") == message ? STATUS_FAILED : STATUS_BAD_INPUT;
+            context_failure(session->cx) == FAILURE_INPUT ? STATUS_BAD_INPUT : STATUS_FAILED;
 }
 
 int main(int count, char **words) {

@@ -60,7 +60,7 @@ static _Noreturn void fail_to_parse(const Parser *parser) {
     const yaml_parser_t *yaml = &parser->yaml;
     Context *cx = parser->cx;
     if (!yaml->problem)
-        fail(cx, "out of memory");
+        context_out_of_memory(cx);
     if (yaml->error == YAML_READER_ERROR)
         fail_at(cx, source_locate(parser->source, yaml->problem_offset), NULL, "%s", yaml->problem);
     Location at = locate(parser, yaml->problem_mark);
@@ -311,14 +311,14 @@ static void parse_stream(Context *cx, void *data) {
 Tree *tree_parse(Context *cx, const Source *source, int *values) {
     Parser parser = {.cx = cx, .source = source, .values = *values};
     if (!yaml_parser_initialize(&parser.yaml))
-        fail(cx, "out of memory");
+        context_out_of_memory(cx);
     yaml_parser_set_input_string(&parser.yaml, (const unsigned char *)source->text,
                                  strlen(source->text));
     bool parsed = context_try(cx, parse_stream, &parser);
     yaml_event_delete(&parser.event);
     yaml_parser_delete(&parser.yaml);
     if (!parsed)
-        context_abandon(cx, context_error(cx));
+        context_fail_again(cx);
     *values = parser.values;
     return parser.root;
 }

@@ -113,7 +113,7 @@ static void dump(Context *cx, void *data) {
     Dump *job = data;
     size_t size = json_dumpb(job->schema, NULL, 0, JSON_INDENT(2));
     if (!size)
-        fail(cx, "out of memory");
+        context_out_of_memory(cx);
     job->text = NEW_ARRAY(cx, char, size + 2);
     job->text[json_dumpb(job->schema, job->text, size, JSON_INDENT(2))] = '\n';
 }
@@ -127,6 +127,6 @@ const char *spec_schema(Context *cx) {
     bool dumped = context_try(cx, dump, &job);
     json_decref(job.schema);
     if (!dumped)
-        context_abandon(cx, context_error(cx));
+        context_fail_again(cx);
     return job.text;
 }

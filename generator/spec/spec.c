@@ -41,7 +41,7 @@ static void expand_forward(Context *cx, void *data) {
 static bool is_endless(Context *cx, const Pass *pass) {
     const Graph *graph = pass->expansion.graph;
     Pass longer = {.document = pass->document, .options = pass->options, .longer = graph->stream};
-    return context_try(cx, expand_forward, &longer) &&
+    return context_attempt(cx, expand_forward, &longer) &&
            same_apart_from_length(graph, longer.expansion.graph);
 }
 

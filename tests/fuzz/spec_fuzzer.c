@@ -21,8 +21,7 @@ static void load(Context *cx, void *data) {
 static bool try_to_load(Input input) {
     Context *cx = context_create();
     bool loaded = context_try(cx, load, &input);
-    if (!loaded && (!strstr(context_error(cx), "error: ") ||
-                    strstr(context_error(cx), "error: internal") == context_error(cx)))
+    if (!loaded && (!strstr(context_error(cx), "error: ") || context_failure(cx) != FAILURE_INPUT))
         abort();
     context_destroy(cx);
     return loaded;

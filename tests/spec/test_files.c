@@ -121,13 +121,33 @@ static void shipped_specs_load(void **state) {
     globfree(&found);
 }
 
+static void run_out_of_memory(Context *cx, void *data) {
+    (void)data;
+    context_alloc(cx, SIZE_MAX / 2, 4);
+}
+
+static void attempt_in_vain(Context *cx, void *data) {
+    context_attempt(cx, run_out_of_memory, data);
+}
+
+static void break_a_promise(Context *cx, void *data) {
+    fail_at(cx, (Location){data, 1, 1}, NULL, INTERNAL_ERROR ": on purpose");
+}
+
+static void failures_tell_their_kind(void **state) {
+    assert_false(context_try(*state, attempt_in_vain, NULL));
+    assert_int_equal(context_failure(*state), FAILURE_MEMORY);
+    assert_refused(try_text(*state, "internal error: 1", NULL), "internal error");
+    assert_int_equal(context_failure(*state), FAILURE_INPUT);
+    assert_false(context_try(*state, break_a_promise, &(Source){"spec.yaml", "text"}));
+    assert_int_equal(context_failure(*state), FAILURE_INTERNAL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SPEC_TEST(spellings_give_the_same_model),
-        SPEC_TEST(encodings_give_the_same_model),
-        SPEC_TEST(includes_are_read_once),
-        SPEC_TEST(bad_includes_are_refused),
-        SPEC_TEST(shipped_specs_load),
+        SPEC_TEST(spellings_give_the_same_model), SPEC_TEST(encodings_give_the_same_model),
+        SPEC_TEST(includes_are_read_once),        SPEC_TEST(bad_includes_are_refused),
+        SPEC_TEST(failures_tell_their_kind),      SPEC_TEST(shipped_specs_load),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
