@@ -79,6 +79,11 @@ typedef struct {
 const sp_signature *sp_program_signature(const sp_program *program);
 sp_part sp_program_part(const sp_program *program, int port, int rank);
 
+/* Checks keys and shapes as creating a model does, and says what is suspect about weights that
+ * pass, unless `warnings` is NULL. It needs no GPU, and is not collective. */
+sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_file *weights,
+                                   sp_tensor_warnings *warnings);
+
 /* Collective; blocks. Allocates everything, loads the weights and connects the peers. It fails on
  * every rank if it fails on one. `comm` may be NULL for one rank, and must outlive the model;
  * `weights` need not, and may be NULL if the model has none. */

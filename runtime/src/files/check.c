@@ -10,20 +10,23 @@
 /* Keys are compared by as many of their last characters as a word has bits. */
 enum { COMPARED_LENGTH = 64 };
 
+/* With the wrong prefix every key is missing, and each suggestion takes a pass over the file. */
+enum { MOST_DESCRIBED = 50 };
+
 typedef struct {
     uint64_t places[UCHAR_MAX + 1]; /* of each character */
     int length;
 } Pattern;
 
-static bool same_apart_from_ones(const sp_tensor *tensor, const sp_wanted_tensor *wanted) {
+bool sp_same_apart_from_ones(const sp_tensor *tensor, int dims, const int64_t *shape) {
     for (int t = 0, w = 0;; t++, w++) {
         while (t < tensor->dims && tensor->shape[t] == 1)
             t++;
-        while (w < wanted->dims && wanted->shape[w] == 1)
+        while (w < dims && shape[w] == 1)
             w++;
-        if (t == tensor->dims || w == wanted->dims)
-            return t == tensor->dims && w == wanted->dims;
-        if (tensor->shape[t] != wanted->shape[w])
+        if (t == tensor->dims || w == dims)
+            return t == tensor->dims && w == dims;
+        if (tensor->shape[t] != shape[w])
             return false;
     }
 }
@@ -33,7 +36,7 @@ static bool matches(const sp_tensor *tensor, const sp_wanted_tensor *wanted) {
         return false;
     if (wanted->any_shape)
         return sp_tensor_elements(tensor) == sp_shape_elements(wanted->dims, wanted->shape);
-    return same_apart_from_ones(tensor, wanted);
+    return sp_same_apart_from_ones(tensor, wanted->dims, wanted->shape);
 }
 
 static const unsigned char *compared_part(const char *key) {
@@ -48,7 +51,7 @@ static Pattern pattern_of(const char *key) {
 }
 
 /* The edit distance by Myers's method, in which a column of the usual table is two words: where it
- * rises and where it falls. With the wrong checkpoint, thousands of keys meet thousands. */
+ * rises and where it falls. */
 static int distance(const Pattern *pattern, const char *key) {
     uint64_t rises = UINT64_MAX, falls = 0, last = UINT64_C(1) << sp_max(pattern->length - 1, 0);
     int score = pattern->length;
@@ -124,9 +127,14 @@ sp_status sp_tensor_file_check(const sp_tensor_file *file, const sp_wanted_tenso
     if (faults > 0)
         sp_set_error("%d of %d tensors %s missing or misshapen:", faults, count,
                      faults == 1 ? "is" : "are");
-    for (int i = 0; i < count; i++)
-        if (!matches(sp_tensor_file_find(file, wanted[i].key), &wanted[i]))
+    for (int i = 0, described = 0; i < count && described < MOST_DESCRIBED; i++) {
+        if (!matches(sp_tensor_file_find(file, wanted[i].key), &wanted[i])) {
             describe(file, claimed, &wanted[i]);
+            described++;
+        }
+    }
+    if (faults > MOST_DESCRIBED)
+        sp_append_error("\n  and %d more", faults - MOST_DESCRIBED);
     free(claimed);
     return faults > 0 ? SP_ERROR_WEIGHTS : SP_OK;
 }

@@ -31,6 +31,11 @@ void sp_tensor_file_filter(sp_tensor_file *file, int first,
 sp_status sp_parse_safetensors(sp_tensor_file *file, const void *bytes, size_t size);
 sp_status sp_parse_npy(sp_tensor_file *file, const char *key, const void *bytes, size_t size);
 
+bool sp_same_apart_from_ones(const sp_tensor *tensor, int dims, const int64_t *shape);
+
+/* The same values in the same shape, apart from dims of size 1, in any float types. */
+bool sp_tensors_equal(const sp_tensor *a, const sp_tensor *b);
+
 /* NULL for SP_OPAQUE. */
 const char *sp_safetensors_dtype_name(sp_dtype dtype);
 

@@ -4,7 +4,6 @@
 #include "shape.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,7 +33,8 @@ sp_status sp_tensor_file_map(sp_tensor_file *file, int descriptor, size_t bytes,
     *data = mmap(NULL, bytes, PROT_READ | (fresh ? PROT_WRITE : 0),
                  MAP_PRIVATE | (fresh ? MAP_ANONYMOUS : 0), descriptor, 0);
     if (*data == MAP_FAILED)
-        return sp_fail(SP_ERROR_FILE, "cannot map %zu bytes: %s", bytes, strerror(errno));
+        return sp_fail(errno == ENOMEM ? SP_ERROR_MEMORY : SP_ERROR_FILE,
+                       "cannot map %zu bytes: %s", bytes, strerror(errno));
     sp_mapping *mapping = malloc(sizeof *mapping);
     if (!mapping) {
         munmap(*data, bytes);
@@ -119,6 +119,29 @@ sp_status sp_tensor_file_add(sp_tensor_file *file, const sp_tensor *tensor) {
     return SP_OK;
 }
 
+static sp_status append_new(sp_tensor_file *file, const sp_tensor_file *other) {
+    sp_tensor_file sorted = *file;
+    for (int i = 0; i < sp_tensor_file_count(other); i++) {
+        const sp_tensor *tensor = &other->tensors[i];
+        sorted.tensors = file->tensors;
+        const sp_tensor *twin = sp_tensor_file_find(&sorted, tensor->key);
+        if (!twin)
+            SP_TRY(sp_tensor_file_append(file, tensor));
+        else if (!sp_tensors_equal(twin, tensor))
+            return sp_fail(SP_ERROR_FILE, "'%s' is given twice, with different values",
+                           tensor->key);
+    }
+    return SP_OK;
+}
+
+sp_status sp_tensor_file_merge(sp_tensor_file *file, const sp_tensor_file *other) {
+    int before = file->count;
+    sp_status status = append_new(file, other);
+    while (status != SP_OK && file->count > before)
+        free((char *)file->tensors[--file->count].key);
+    return status == SP_OK ? sp_tensor_file_sort(file) : status;
+}
+
 int sp_tensor_file_count(const sp_tensor_file *file) {
     return file ? file->count : 0;
 }
@@ -136,19 +159,4 @@ const sp_tensor *sp_tensor_file_find(const sp_tensor_file *file, const char *key
 
 int64_t sp_tensor_elements(const sp_tensor *tensor) {
     return sp_shape_elements(tensor->dims, tensor->shape);
-}
-
-sp_status sp_tensor_read(const sp_tensor *tensor, int64_t first, int64_t count, sp_dtype dtype,
-                         void *host) {
-    int64_t elements = sp_tensor_elements(tensor);
-    if (first < 0 || count < 0 || count > elements - first)
-        return sp_fail(SP_ERROR_ARGUMENT,
-                       "tensor '%s' has %" PRId64 " elements, not %" PRId64 " from %" PRId64 " on",
-                       tensor->key, elements, count, first);
-    if (count == 0)
-        return SP_OK;
-    const char *from = (const char *)tensor->data + (size_t)first * sp_dtype_bytes(tensor->dtype);
-    if (sp_convert(host, dtype, from, tensor->dtype, count) != SP_OK)
-        return sp_fail(SP_ERROR_FILE, "tensor '%s': %s", tensor->key, sp_last_error());
-    return SP_OK;
 }

@@ -44,7 +44,7 @@ static sp_status read_portion(const Portion *portion, const sp_tensor *tensor, i
     const sp_buffer *buffer = portion->buffer;
     int64_t run = run_length(portion, dim);
     if (run)
-        return sp_tensor_read(tensor, first, run, buffer->dtype, host);
+        return sp_tensor_read_in_range(tensor, first, run, buffer->dtype, host);
     int64_t step = buffer->stride[dim] * (int64_t)sp_dtype_bytes(buffer->dtype);
     for (int64_t i = 0; i < portion->size[dim]; i++)
         SP_TRY(read_portion(portion, tensor, dim + 1, first + i * portion->dense[dim],
@@ -78,7 +78,11 @@ static sp_status upload(const sp_call *call, const Portion *portion, const sp_te
     return status;
 }
 
-static sp_status check_weights(const sp_signature *signature, const sp_tensor_file *file) {
+sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_file *weights,
+                                   sp_tensor_warnings *warnings) {
+    if (!program)
+        return sp_fail(SP_ERROR_ARGUMENT, "checking weights takes a program");
+    const sp_signature *signature = &program->signature;
     sp_wanted_tensor *wanted = calloc((size_t)signature->weight_count + 1, sizeof *wanted);
     if (!wanted)
         return sp_fail_memory();
@@ -86,7 +90,9 @@ static sp_status check_weights(const sp_signature *signature, const sp_tensor_fi
         const sp_weight *weight = &signature->weights[i];
         wanted[i] = (sp_wanted_tensor){weight->key, weight->dims, weight->shape, weight->any_shape};
     }
-    sp_status status = sp_tensor_file_check(file, wanted, signature->weight_count);
+    sp_status status = sp_tensor_file_check(weights, wanted, signature->weight_count);
+    if (status == SP_OK && warnings)
+        status = sp_tensor_file_review(weights, wanted, signature->weight_count, warnings);
     free(wanted);
     return status;
 }
@@ -94,7 +100,7 @@ static sp_status check_weights(const sp_signature *signature, const sp_tensor_fi
 sp_status sp_load_weights(sp_model *model, const sp_tensor_file *file, uint64_t *fingerprint) {
     const sp_program *program = model->program;
     const sp_call call = {.model = model, .stream = model->second};
-    SP_TRY(check_weights(&program->signature, file));
+    SP_TRY(sp_program_check_weights(program, file, NULL));
     for (int i = 0; i < program->signature.weight_count; i++) {
         const sp_weight *weight = &program->signature.weights[i];
         Portion portion = portion_of(model, weight->buffer, weight->shape);
