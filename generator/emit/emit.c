@@ -82,6 +82,7 @@ Sources emit_sources(const Plan *plan) {
     uint64_t fingerprint = hash_bytes(tables, strlen(tables)) ^
                            hash_bytes(program.kernels.data, program.kernels.length);
     bind_text(bindings, "tables", tables);
+    bind_text(bindings, "api", render("api.cu.in", bindings));
     bind_text(bindings, "fingerprint", format(cx, "0x%016" PRIx64 "U", fingerprint));
     return (Sources){wrap_lines(cx, render("model.h.in", bindings)),
                      wrap_lines(cx, render("model.cu.in", bindings))};

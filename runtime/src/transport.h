@@ -32,14 +32,6 @@ sp_status sp_comm_broadcast_bytes(sp_comm *comm, void *data, size_t bytes, int r
 /* Local; blocks, as sp_comm_synchronize() does. The communicator has several ranks. */
 sp_status sp_comm_await_event(sp_comm *comm, cudaEvent_t event);
 
-enum { SP_MAX_FINGERPRINTS = 16 };
-
-/* Collective; blocks. Fails on every rank if `mine` is a failure on any, with that rank's message,
- * or if fingerprint i differs, naming what[i] (a plural: "plans", "replicated weights"). A rank
- * that has failed need not pass fingerprints. */
-sp_status sp_comm_agree(sp_comm *comm, sp_status mine, const uint64_t *fingerprints,
-                        const char *const *what, int count);
-
 /* Folds bytes into a fingerprint, which starts as 0. */
 uint64_t sp_fingerprint(uint64_t fingerprint, const void *data, size_t bytes);
 

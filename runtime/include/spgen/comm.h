@@ -3,7 +3,11 @@
  * A NULL communicator is a group of one rank, in every call. All ranks of a group make its
  * collective calls in the same order, from one thread at a time. A call that blocks gives up at
  * the timeout. That, or any other failure to communicate, aborts the communicator, after which
- * every call that communicates fails. */
+ * every call that communicates fails.
+ *
+ * A collective call that is refused, as for a bad argument, sends nothing and aborts nothing. The
+ * rank's next collective call then blocks until it has heard that every rank refused the same one.
+ * If some did not, it fails, and so does their wait: ranks never go on a call apart. */
 #ifndef SPGEN_COMM_H
 #define SPGEN_COMM_H
 
@@ -17,10 +21,14 @@ extern "C" {
 typedef struct sp_comm sp_comm;
 
 typedef enum {
-    SP_TRANSPORT_AUTO, /* NCCL, unless two ranks share a GPU */
+    SP_TRANSPORT_AUTO, /* what $SPGEN_TRANSPORT names; else NCCL, unless two ranks share a GPU */
     SP_TRANSPORT_NCCL,
-    SP_TRANSPORT_STAGED, /* MPI through host memory: calls that would only enqueue block instead */
-    SP_TRANSPORT_NONE    /* what a group of one rank has */
+    SP_TRANSPORT_STAGED, /* MPI through host memory: calls that would enqueue block instead */
+    SP_TRANSPORT_NONE,   /* what a group of one rank has */
+
+    /* NCCL among ranks of one host that may share a GPU, for tests. It sets NCCL's environment
+     * variables for the process, so it must come before any other communicator on NCCL. */
+    SP_TRANSPORT_NCCL_SHARED
 } sp_transport;
 
 enum { SP_DEFAULT_TIMEOUT_SECONDS = 600 };
@@ -35,6 +43,19 @@ typedef struct {
  * on this host. If MPI is not yet initialised, this does so, and finalises it at exit.
  * <spgen/comm_mpi.h> and <spgen/comm_nccl.h> adopt a caller's communicator instead. */
 sp_status sp_comm_create(sp_comm **comm, const sp_comm_options *options);
+
+/* Starting with no MPI: one rank makes an id, the caller passes its bytes round, and all join. */
+typedef struct {
+    char bytes[128];
+} sp_comm_id;
+
+/* Local. An id serves one communicator, which the process that made it must join. */
+sp_status sp_comm_new_id(sp_comm_id *id);
+
+/* Collective over the `ranks` processes that pass this id; blocks. Each uses its current CUDA
+ * device. The transport is NCCL. */
+sp_status sp_comm_join(sp_comm **comm, const sp_comm_id *id, int rank, int ranks,
+                       const sp_comm_options *options);
 
 /* Collective over `parent`; blocks. Ranks that pass the same `color` form a group, in their old
  * order, which may outlive the parent. A negative color leaves the rank alone, with NULL. */
@@ -56,6 +77,14 @@ void sp_comm_set_timeout(sp_comm *comm, double seconds);
 /* Local; blocks. Use it in place of cudaStreamSynchronize(), which waits for ever on a lost rank.
  */
 sp_status sp_comm_synchronize(sp_comm *comm, cudaStream_t stream);
+
+enum { SP_MAX_FINGERPRINTS = 16 };
+
+/* Collective; blocks. Fails on every rank if `mine` is a failure on any, with that rank's message,
+ * or if fingerprint i differs, naming what[i] (a plural: "plans", "replicated weights"). A rank
+ * that has failed need not pass fingerprints. */
+sp_status sp_comm_agree(sp_comm *comm, sp_status mine, const uint64_t *fingerprints,
+                        const char *const *what, int count);
 
 /* Local. Gives up all communication under way. Ranks that wait for this one get an error. */
 void sp_comm_abort(sp_comm *comm);

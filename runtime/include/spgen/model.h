@@ -7,6 +7,7 @@
 #define SPGEN_MODEL_H
 
 #include <spgen/comm.h>
+#include <spgen/sharing.h>
 #include <spgen/tensor_file.h>
 
 #ifdef __cplusplus
@@ -89,6 +90,13 @@ sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_fi
  * `weights` need not, and may be NULL if the model has none. */
 sp_status sp_model_create(sp_model **model, const sp_program *program, sp_comm *comm,
                           const sp_tensor_file *weights);
+
+/* The same for a model that shares memory with others; see <spgen/sharing.h>. It allocates only
+ * the weights that the pool lacks, and with a NULL `workspace` one of its own. */
+sp_status sp_model_create_shared(sp_model **model, const sp_program *program, sp_comm *comm,
+                                 sp_weight_pool *weights, sp_workspace *workspace);
+int64_t sp_program_workspace_bytes(const sp_program *program);
+
 void sp_model_destroy(sp_model *model);
 
 /* Collective; only enqueues. One pass over the declared shapes; it resets a stream. */
