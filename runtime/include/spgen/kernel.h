@@ -2,8 +2,8 @@
 #ifndef SPGEN_KERNEL_H
 #define SPGEN_KERNEL_H
 
+#include <spgen/arguments.h>
 #include <spgen/device.h>
-#include <spgen/program.h>
 
 SP_DEVICE int sp_least(int a, int b) {
     return a < b ? a : b;
@@ -25,12 +25,55 @@ SP_DEVICE int sp_floor_div(int a, int b) {
     return a / b - (a % b < 0);
 }
 
-/* Where a position lies on an axis that wraps around: a ring of frames, or circular padding. */
-SP_DEVICE int sp_slot(int position, int64_t turn, unsigned period) {
-    return (int)(((unsigned)position + (unsigned)turn) % period);
+/* x / divisor for x >= 0, in two instructions. */
+SP_DEVICE unsigned sp_quotient(unsigned x, sp_divisor divisor) {
+    return (unsigned)((uint64_t)x * divisor.multiplier >> divisor.shift);
 }
 
-/* Takes the next digit off a block's number, and returns where its tile starts in [0, size). */
+SP_DEVICE unsigned sp_remainder(unsigned x, sp_divisor divisor) {
+    return x - sp_quotient(x, divisor) * divisor.value;
+}
+
+/* These two round down, for x of either sign. */
+SP_DEVICE int sp_floor_quotient(int x, sp_divisor divisor) {
+    const int sign = x < 0 ? -1 : 0;
+    return (int)sp_quotient((unsigned)(x ^ sign), divisor) ^ sign;
+}
+
+SP_DEVICE int sp_floor_remainder(int x, sp_divisor divisor) {
+    return x - sp_floor_quotient(x, divisor) * (int)divisor.value;
+}
+
+SP_DEVICE int sp_wheel_slot(int position, sp_wheel wheel) {
+    return (int)sp_remainder((unsigned)position + (unsigned)wheel.turn, wheel.period);
+}
+
+/* Blocks and points are numbers whose digits are loop variables. The next five functions each take
+ * the fastest digit off such a number. */
+SP_DEVICE int sp_next_digit(unsigned *number, sp_divisor base) {
+    const unsigned digit = sp_remainder(*number, base);
+    *number = sp_quotient(*number, base);
+    return (int)digit;
+}
+
+/* Returns the variable's value. */
+SP_DEVICE int sp_next_value(unsigned *point, sp_loop loop) {
+    return loop.lo + sp_next_digit(point, loop.count);
+}
+
+SP_DEVICE int sp_next_value_wide(uint64_t *point, unsigned count) {
+    const int digit = (int)(*point % count);
+    *point /= count;
+    return digit;
+}
+
+/* Returns where the block's tile starts. */
+SP_DEVICE int sp_next_tile(unsigned *block, sp_loop loop, int tile) {
+    const int start = loop.lo + sp_next_digit(block, loop.count) * tile;
+    return start < loop.hole_lo ? start : start + loop.hole_length;
+}
+
+/* The same in [0, size), where the size is a constant. */
 SP_DEVICE int sp_fixed_tile(unsigned *block, unsigned size, unsigned tile) {
     const unsigned tiles = (size + tile - 1) / tile;
     const unsigned start = *block % tiles * tile;
@@ -38,11 +81,10 @@ SP_DEVICE int sp_fixed_tile(unsigned *block, unsigned size, unsigned tile) {
     return (int)start;
 }
 
-/* The same in a range that differs by rank or by call. */
-SP_DEVICE int sp_tile(unsigned *block, sp_range range, unsigned tile) {
-    const unsigned size = (unsigned)(range.hi - range.lo - range.hole_length);
-    const int start = range.lo + sp_fixed_tile(block, size, tile);
-    return start < range.hole_lo ? start : start + range.hole_length;
+/* count * part / parts, with no wide division: where a part of a long sum starts. */
+SP_DEVICE int sp_part_start(int count, int part, sp_divisor parts) {
+    const unsigned left_over = sp_remainder((unsigned)count, parts) * (unsigned)part;
+    return (int)sp_quotient((unsigned)count, parts) * part + (int)sp_quotient(left_over, parts);
 }
 
 SP_DEVICE void sp_fill8(float v[8], float value) {
@@ -151,5 +193,10 @@ SP_DEVICE void sp_fma_shared_trans(float (*acc)[4], int m, int n, const unsigned
 SP_DEVICE int sp_points_before(int digit, int lo, int hi, int inner, int before) {
     return digit < lo ? 0 : digit < hi ? (digit - lo) * inner + before : (hi - lo) * inner;
 }
+
+/* A kernel that is compiled by itself needs no tables, and NVRTC has no headers for them. */
+#ifndef SP_EXPORT_KERNELS
+#include <spgen/revision1.h>
+#endif
 
 #endif

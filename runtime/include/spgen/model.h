@@ -8,56 +8,14 @@
 
 #include <spgen/comm.h>
 #include <spgen/sharing.h>
+#include <spgen/signature.h>
 #include <spgen/tensor_file.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-typedef struct sp_program sp_program;
 typedef struct sp_model sp_model;
-
-typedef enum {
-    SP_PORT_INPUT,
-    SP_PORT_OUTPUT,
-    SP_PORT_OUTPUT_GRADIENT, /* backward reads it */
-    SP_PORT_INPUT_GRADIENT,  /* backward writes it */
-    SP_PORT_WEIGHT_GRADIENT  /* backward writes it or adds to it: f32, whole on every rank */
-} sp_port_kind;
-
-typedef struct {
-    const char *name; /* its key in tensor files */
-    sp_port_kind kind;
-    sp_dtype dtype;
-    const char *axes; /* a letter for each dim */
-    int64_t shape[SP_MAX_DIMS];
-    int stream_dim; /* -1: none */
-    bool sharded;
-    const struct sp_buffer *buffer; /* private */
-} sp_port;
-
-typedef struct {
-    const char *key;
-    sp_dtype dtype;
-    int dims;
-    int64_t shape[SP_MAX_DIMS];
-    bool any_shape; /* any stored shape with as many elements matches */
-
-    /* Private. */
-    const struct sp_buffer *buffer;
-    int first_step, step_count;
-} sp_weight;
-
-typedef struct {
-    const char *name;
-    int ranks;
-    int port_count;
-    const sp_port *ports;
-    int weight_count;
-    const sp_weight *weights;
-    int calls; /* of sp_model_step() over the declared length; 0 if not streamed */
-    bool backward;
-} sp_signature;
 
 /* A rank's part of a port. Its buffer has the shape `stored`, and starts with the `size` elements
  * that lie at `offset` in the whole tensor; any others are padding. */

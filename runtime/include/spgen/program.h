@@ -1,13 +1,17 @@
-/* The tables in which generated code states its plan. Only generated code should use this. */
+/* The tables in which a program states its plan. Only generated code and spgen should use this. */
 #ifndef SPGEN_PROGRAM_H
 #define SPGEN_PROGRAM_H
 
-#include <spgen/model.h>
+#include <spgen/arguments.h>
+#include <spgen/signature.h>
 
-/* Changes whenever these tables or the kernels' helpers do; releases that keep it can be mixed. */
+/* Users commit generated files, so structs and enums here grow only at their ends, and a new field
+ * that is 0 means what its absence did. The revision counts the releases that have added some. */
 #define SP_PROGRAM_INTERFACE 1
+#define SP_PROGRAM_REVISION 2
 
 enum { SP_MAX_VARS = 16, SP_MAX_OPERANDS = 16, SP_UNCUT = -1, SP_NONE = -1 };
+enum { SP_MAX_ARGUMENT_BYTES = 4096 };
 
 typedef struct {
     int lo, hi;
@@ -18,6 +22,7 @@ typedef struct {
 typedef struct {
     int mesh_axis, width;
     const sp_interval *spans;
+    int shift; /* coordinate i has the spans of coordinate i - shift, round the mesh axis */
 } sp_cut;
 
 /* The positions of a stream that are known before each call, and after the last. Past the table
@@ -37,7 +42,7 @@ typedef struct sp_buffer {
     int period[SP_MAX_DIMS];     /* not 0: positions wrap around */
     const sp_clock *clock;
     int stream_dim; /* if it has a clock; may be SP_NONE */
-    int turn;       /* the slot of position 0 in a stream's ring */
+    int turn;       /* the slot of position 0 in a stream's wheel */
 } sp_buffer;
 
 typedef enum {
@@ -60,20 +65,25 @@ typedef struct {
     const sp_move *moves;
 } sp_exchange;
 
-/* A kernel's arguments are an sp_range for each loop variable, an sp_operand for each buffer, and,
- * if it wants to know, whether to accumulate. */
-typedef struct {
-    int lo, hi;
-    int hole_lo, hole_length; /* whole tiles that another launch takes */
-} sp_range;
+/* What a field of a kernel's argument holds, and its type. */
+typedef enum {
+    SP_LOOP,        /* sp_loop: the range of variable `of` */
+    SP_FLAT_TILES,  /* sp_divisor: how many tiles the flattened variables make */
+    SP_POINTER,     /* to operand `of`; biased, so that whole-tensor coordinates index it */
+    SP_STRIDE,      /* int: of operand `of` along `dim`, in elements */
+    SP_WIDE_STRIDE, /* int64_t: likewise */
+    SP_WHEEL,       /* sp_wheel: how operand `of` wraps around along `dim` */
+    SP_SIZE,        /* int: the step's sizes[of] */
+    SP_DIVISOR,     /* sp_divisor: likewise */
+    SP_FLOAT,       /* float: likewise */
+    SP_DOUBLE,      /* double: likewise */
+    SP_ACCUMULATE   /* int: whether weight gradients are added to what the caller holds */
+} sp_field_kind;
 
 typedef struct {
-    void *data; /* biased, so that whole-tensor coordinates index it */
-    union {
-        int64_t stride[SP_MAX_DIMS]; /* of a port */
-        int64_t turn[SP_MAX_DIMS];   /* along dims that wrap around */
-    };
-} sp_operand;
+    sp_field_kind kind;
+    int of, dim;
+} sp_field;
 
 /* A block takes tile[v] values of each free variable; those with 0 are flattened into one. */
 typedef struct {
@@ -82,6 +92,8 @@ typedef struct {
     int free_count, var_count, operand_count;
     int tile[SP_MAX_VARS], flat_tile;
     double flops_per_point;
+    int field_count; /* of its one argument, a struct. 0 in revision 1: see sp_range. */
+    const sp_field *fields;
 } sp_kernel;
 
 /* The index along each dim of a buffer is a variable (or SP_NONE) plus an offset. */
@@ -121,7 +133,9 @@ typedef struct {
     int stream_var; /* if it has a clock; may be SP_NONE */
     const sp_cut *hole;
     int hole_var;
-    int64_t bytes; /* that it reads and writes on the first rank in one pass, for profiles */
+    int64_t bytes;       /* that it reads and writes on the first rank in one pass, for profiles */
+    const double *sizes; /* the numbers that its kernel takes from this layer's shape */
+    double flops_per_point; /* not 0: in place of the kernel's */
 } sp_step;
 
 typedef struct {
@@ -145,6 +159,11 @@ struct sp_program {
     const sp_exchange *exchanges;
     int forward_step, backward_step, step_count; /* the steps before forward repack weights */
     const sp_step *steps;
+
+    /* Memory holds weights, a stream's caches, the arena and staging, in this order. Revision 1
+     * does not say where the first two end. */
+    int revision;
+    int64_t weight_bytes, cache_bytes;
 };
 
 #endif

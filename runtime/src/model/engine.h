@@ -2,6 +2,7 @@
 #ifndef SPGEN_RUNTIME_MODEL_ENGINE_H
 #define SPGEN_RUNTIME_MODEL_ENGINE_H
 
+#include <spgen/model.h>
 #include <spgen/program.h>
 
 #include "fail_cuda.h"
@@ -10,6 +11,7 @@
 
 typedef struct {
     int at[2];
+    const int *mesh;
 } sp_coordinates;
 
 /* A box that travels between this rank and a peer. Along a stream it takes each call's chunk. */

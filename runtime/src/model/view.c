@@ -2,11 +2,14 @@
 #include "model/engine.h"
 
 sp_coordinates sp_coordinates_of(const sp_program *program, int rank) {
-    return (sp_coordinates){{rank / program->mesh[1], rank % program->mesh[1]}};
+    return (sp_coordinates){{rank / program->mesh[1], rank % program->mesh[1]}, program->mesh};
 }
 
 const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place) {
-    return cut->spans + (cut->mesh_axis == SP_UNCUT ? 0 : place.at[cut->mesh_axis] * cut->width);
+    if (cut->mesh_axis == SP_UNCUT)
+        return cut->spans;
+    int part = place.at[cut->mesh_axis] - cut->shift;
+    return cut->spans + (part < 0 ? part + place.mesh[cut->mesh_axis] : part) * cut->width;
 }
 
 sp_interval sp_chunk(const sp_model *model, const sp_clock *clock) {

@@ -1,0 +1,72 @@
+/* The generator as a library: a spec in; a program, its kernels' sources and diagnostics out.
+ *
+ * It never exits or prints, and has no global state. Any number of threads may generate at once,
+ * but only one at a time may use a result. All that a result hands out lives as long as it does. */
+#ifndef SPGEN_GENERATOR_H
+#define SPGEN_GENERATOR_H
+
+#include <spgen/program.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A field that is 0 or NULL leaves the spec as it is. Most are options of the `spgen` command. */
+typedef struct {
+    const char *path; /* names the spec in messages, and anchors its `include` */
+    const char *text; /* NULL: it is read from `path` */
+
+    const char *const *defines; /* each "name=value"; this and the other lists end with NULL */
+    const char *dtype;          /* "bf16" */
+    const char *ranks;          /* "8" or "2x4" */
+    const char *chunk_dim;      /* "H", "3" or "H,W" */
+    const char *name;
+    bool backward;
+    const char *const *frozen; /* paths whose weights get no gradient */
+    const char *const *probes; /* paths of layers that become extra outputs */
+
+    const char *arch;    /* "sm_90" */
+    bool wide_offsets;   /* 64-bit offsets everywhere */
+    bool generated_gemm; /* no cuBLASLt */
+} sp_generator_options;
+
+typedef struct sp_generated sp_generated;
+
+/* One kernel of a program, to compile by itself. */
+typedef struct {
+    const char *key;    /* in one version of spgen, equal keys mean equal sources */
+    const char *name;   /* of the function in `source` */
+    const char *source; /* includes only <spgen/...> headers */
+    sp_kernel *launch;  /* the program's; whoever loads the kernel sets its `entry` */
+} sp_kernel_source;
+
+/* Plans a spec and builds its program. SP_ERROR_ARGUMENT means a bad spec or option. Also after a
+ * failure `*result` must be destroyed; it is NULL only if memory was short. */
+sp_status sp_generate(sp_generated **result, const sp_generator_options *options);
+void sp_generated_destroy(sp_generated *result);
+
+/* Why the latest call failed, as "FILE:LINE:COLUMN: error: ..." and the spec's line; else "". */
+const char *sp_generated_error(const sp_generated *result);
+
+/* These take a result of a successful sp_generate(). Notes are remarks on the plan, and files are
+ * those that were read; both give NULL past the last. */
+const char *sp_generated_note(const sp_generated *result, int index);
+const char *sp_generated_file(const sp_generated *result, int index);
+
+/* It can make a model once all of its kernels have an entry. */
+const sp_program *sp_generated_program(const sp_generated *result);
+
+/* The program's distinct kernels. Keys cost little, and a source is written when first asked for:
+ * `source` is NULL unless `with_source`. */
+int sp_generated_kernel_count(const sp_generated *result);
+sp_status sp_generated_kernel(sp_generated *result, int index, bool with_source,
+                              sp_kernel_source *kernel);
+
+/* The texts of NAME.h and NAME.cu. */
+sp_status sp_generated_files(sp_generated *result, const char **header, const char **source);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,53 @@
+/* What a program takes and gives: its ports, which are the caller's tensors, and its weights. */
+#ifndef SPGEN_SIGNATURE_H
+#define SPGEN_SIGNATURE_H
+
+#include <spgen/dtype.h>
+
+typedef struct sp_program sp_program;
+
+typedef enum {
+    SP_PORT_INPUT,
+    SP_PORT_OUTPUT,
+    SP_PORT_OUTPUT_GRADIENT, /* backward reads it */
+    SP_PORT_INPUT_GRADIENT,  /* backward writes it */
+    SP_PORT_WEIGHT_GRADIENT  /* backward writes it or adds to it: f32, whole on every rank */
+} sp_port_kind;
+
+typedef struct {
+    const char *name; /* its key in tensor files */
+    sp_port_kind kind;
+    sp_dtype dtype;
+    const char *axes; /* a letter for each dim */
+    int64_t shape[SP_MAX_DIMS];
+    int stream_dim; /* -1: none */
+    bool sharded;
+    const struct sp_buffer *buffer; /* private */
+} sp_port;
+
+typedef struct {
+    const char *key;
+    sp_dtype dtype;
+    int dims;
+    int64_t shape[SP_MAX_DIMS];
+    bool any_shape; /* any stored shape with as many elements matches */
+
+    /* Private. */
+    const struct sp_buffer *buffer;
+    int first_step, step_count;
+    int64_t packed_offset, packed_bytes; /* all that the model keeps of it, in its memory */
+    uint64_t layout; /* equal where two programs keep it alike on every rank; 0: not known */
+} sp_weight;
+
+typedef struct {
+    const char *name;
+    int ranks;
+    int port_count;
+    const sp_port *ports;
+    int weight_count;
+    const sp_weight *weights;
+    int calls; /* of sp_model_step() over the declared length; 0 if not streamed */
+    bool backward;
+} sp_signature;
+
+#endif

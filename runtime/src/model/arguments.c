@@ -1,0 +1,114 @@
+#include "model/arguments.h"
+
+#include <spgen/revision1.h>
+#include <string.h>
+
+/* With 2^bits >= value, the multiplier errs by less than 2^-31 of a step of the quotient. */
+sp_divisor sp_divisor_of(int64_t value) {
+    value = sp_max(value, 1);
+    unsigned shift = 31;
+    while (INT64_C(1) << (shift - 31) < value)
+        shift++;
+    return (sp_divisor){(unsigned)value, (unsigned)sp_divide_up(INT64_C(1) << shift, value), shift};
+}
+
+static sp_loop loop_of(const sp_model *model, const sp_step *step, int var) {
+    sp_interval span = sp_step_span(model, step, var);
+    sp_interval hole = step->hole && var == step->hole_var ? *sp_cut_at(step->hole, model->place)
+                                                           : (sp_interval){0, 0};
+    return (sp_loop){span.lo, span.hi, hole.lo, hole.hi - hole.lo, {0}};
+}
+
+static int64_t length_of(sp_loop loop) {
+    return sp_max(loop.hi - loop.lo - loop.hole_length, 0);
+}
+
+sp_launch sp_measure_launch(const sp_call *call, const sp_step *step) {
+    const sp_kernel *kernel = step->kernel;
+    sp_launch launch = {.call = call, .step = step, .tiles = 1, .points = 1};
+    int64_t flattened = 1;
+    for (int var = 0; var < kernel->var_count; var++) {
+        launch.loops[var] = loop_of(call->model, step, var);
+        int64_t length = length_of(launch.loops[var]);
+        launch.points *= (double)length;
+        if (var < kernel->free_count && kernel->tile[var])
+            launch.tiles *= sp_divide_up(length, kernel->tile[var]);
+        else if (var < kernel->free_count)
+            flattened *= length;
+    }
+    launch.flat_tiles = kernel->flat_tile ? sp_divide_up(flattened, kernel->flat_tile) : 1;
+    launch.tiles *= launch.flat_tiles;
+    return launch;
+}
+
+/* As a compiler lays out a struct. What does not fit is only counted. */
+static void append(sp_arguments *arguments, const void *value, size_t size, size_t alignment) {
+    size_t start = (arguments->used + alignment - 1) / alignment * alignment;
+    arguments->used = start + size;
+    if (arguments->used <= sizeof arguments->bytes)
+        memcpy(arguments->bytes + start, value, size);
+}
+
+#define APPEND(Type, ...) append(arguments, (Type[]){__VA_ARGS__}, sizeof(Type), _Alignof(Type))
+
+static sp_loop counted_loop(const sp_launch *launch, int var) {
+    sp_loop loop = launch->loops[var];
+    int tile = launch->step->kernel->tile[var];
+    loop.count = sp_divisor_of(sp_divide_up(length_of(loop), sp_max(tile, 1)));
+    return loop;
+}
+
+/* An operand's strides and wheels follow its pointer, which leaves them its `view`. */
+static void append_field(const sp_launch *launch, sp_field field, sp_view *view,
+                         sp_arguments *arguments) {
+    const sp_step *step = launch->step;
+    switch (field.kind) {
+    case SP_LOOP: APPEND(sp_loop, counted_loop(launch, field.of)); break;
+    case SP_FLAT_TILES: APPEND(sp_divisor, sp_divisor_of(launch->flat_tiles)); break;
+    case SP_POINTER:
+        *view = sp_view_of(launch->call, step->operands[field.of]);
+        APPEND(uintptr_t, view->base);
+        break;
+    case SP_STRIDE: APPEND(int, (int)view->stride[field.dim]); break;
+    case SP_WIDE_STRIDE: APPEND(int64_t, view->stride[field.dim]); break;
+    case SP_WHEEL:
+        APPEND(sp_wheel, {(int)view->turn[field.dim],
+                          sp_divisor_of(step->operands[field.of]->period[field.dim])});
+        break;
+    case SP_SIZE: APPEND(int, (int)step->sizes[field.of]); break;
+    case SP_DIVISOR: APPEND(sp_divisor, sp_divisor_of((int64_t)step->sizes[field.of])); break;
+    case SP_FLOAT: APPEND(float, (float)step->sizes[field.of]); break;
+    case SP_DOUBLE: APPEND(double, step->sizes[field.of]); break;
+    case SP_ACCUMULATE: APPEND(int, launch->call->accumulate); break;
+    }
+}
+
+static void append_revision1(const sp_launch *launch, sp_arguments *arguments) {
+    const sp_step *step = launch->step;
+    for (const sp_loop *loop = launch->loops; loop < launch->loops + step->kernel->var_count;
+         loop++)
+        APPEND(sp_range, {loop->lo, loop->hi, loop->hole_lo, loop->hole_length});
+    for (int i = 0; i < step->kernel->operand_count; i++) {
+        sp_view view = sp_view_of(launch->call, step->operands[i]);
+        sp_operand operand = {.data = (void *)view.base};
+        memcpy(operand.stride, step->operands[i]->port == SP_NONE ? view.turn : view.stride,
+               sizeof view.stride);
+        APPEND(sp_operand, operand);
+    }
+    APPEND(int64_t, launch->call->accumulate);
+}
+
+sp_status sp_fill_arguments(const sp_launch *launch, sp_arguments *arguments) {
+    const sp_kernel *kernel = launch->step->kernel;
+    sp_view view = {0};
+    arguments->used = 0;
+    for (int i = 0; i < kernel->field_count; i++)
+        append_field(launch, kernel->fields[i], &view, arguments);
+    if (!kernel->field_count)
+        append_revision1(launch, arguments);
+    return arguments->used <= sizeof arguments->bytes
+               ? SP_OK
+               : sp_fail(SP_ERROR_ARGUMENT,
+                         "a kernel's argument has %zu bytes, past the limit of %d", arguments->used,
+                         SP_MAX_ARGUMENT_BYTES);
+}

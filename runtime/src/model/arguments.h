@@ -1,0 +1,26 @@
+/* From a step, on this rank and in this call, to what its kernel is passed. */
+#ifndef SPGEN_RUNTIME_MODEL_ARGUMENTS_H
+#define SPGEN_RUNTIME_MODEL_ARGUMENTS_H
+
+#include "model/engine.h"
+
+typedef struct {
+    const sp_call *call;
+    const sp_step *step;
+    sp_loop loops[SP_MAX_VARS]; /* without their counts */
+    int64_t flat_tiles, tiles;
+    double points;
+} sp_launch;
+
+typedef struct {
+    _Alignas(64) unsigned char bytes[SP_MAX_ARGUMENT_BYTES];
+    size_t used;
+} sp_arguments;
+
+sp_launch sp_measure_launch(const sp_call *call, const sp_step *step);
+sp_status sp_fill_arguments(const sp_launch *launch, sp_arguments *arguments);
+
+/* Of 1 if the value is less. */
+sp_divisor sp_divisor_of(int64_t value);
+
+#endif
