@@ -2,10 +2,22 @@
 # FLUX: -D latent_channels=16 -D quant_conv=false.
 name: sd_vae_encoder
 dtype: bf16
-params: {batch: 1, height: 2048, width: 2048, dim: 128, latent_channels: 4, quant_conv: true}
+params:
+  batch: 1
+  height: 2048
+  width: 2048
+  dim: 128
+  levels: 4
+  channels: [dim, 2 * dim, 4 * dim, 4 * dim]  # of each level, from the image's down
+  depth: 2  # layers_per_block
+  groups: 32
+  attention: true
+  image_channels: 3
+  latent_channels: 4
+  quant_conv: true
 
 inputs:
-  image: {axes: NCHW, shape: [batch, 3, height, width]}
+  image: {axes: NCHW, shape: [batch, image_channels, height, width]}
 outputs:
   moments: {}  # the latent's mean, then its log-variance, along C
 
@@ -20,20 +32,18 @@ include: blocks/sd_vae.yaml
 blocks:
   encoder:
     layers:
-      - {name: conv_in, op: conv, out: dim}
-      - {name: down_blocks.0, op: down_block, out: dim}
-      - {name: down_blocks.1, op: down_block, out: 2 * dim}
-      - {name: down_blocks.2, op: down_block, out: 4 * dim}
-      - {name: down_blocks.3.resnets, op: resnet, repeat: 2}
-      - {name: mid_block.resnets.0, op: resnet}
-      - {name: mid_block.attentions.0, op: self_attention}
-      - {name: mid_block.resnets.1, op: resnet}
-      - {name: conv_norm_out, op: norm}
+      - {name: conv_in, op: conv, out: 'channels[0]'}
+      - {name: down_blocks, op: down_block, level: i, repeat: levels}
+      - {name: mid_block.resnets.0, op: resnet, groups: groups}
+      - {name: mid_block.attentions.0, op: self_attention, groups: groups, if: attention}
+      - {name: mid_block.resnets.1, op: resnet, groups: groups}
+      - {name: conv_norm_out, op: norm, groups: groups}
       - silu
       - {name: conv_out, op: conv, out: 2 * latent_channels}
 
   down_block:
-    params: {out: C}
+    params: {level: 0}
     layers:
-      - {name: resnets, op: resnet, out: out, repeat: 2}
-      - {name: downsamplers.0.conv, op: conv2d, kernel_size: 3, stride: 2, padding: [[0, 1], [0, 1]]}
+      - {name: resnets, op: resnet, out: 'channels[level]', groups: groups, repeat: depth}
+      - {name: downsamplers.0.conv, op: conv2d, kernel_size: 3, stride: 2, padding: [[0, 1], [0, 1]],
+         if: level < levels - 1}

@@ -1,10 +1,10 @@
 # A small example: a halo, statistics across ranks, and a one-sided halo under a stride.
 name: tiny
 dtype: bf16
-params: {height: 480}
+params: {batch: 1, height: 480}
 
 inputs:
-  x: {axes: NCTHW, shape: [1, 16, 5, height / 8, 104]}
+  x: {axes: NCTHW, shape: [batch, 16, 5, height / 8, 104]}
 
 parallel: {ranks: 4, chunk_dim: H}
 
