@@ -1,5 +1,6 @@
 #include "spec/ports.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "spec/limits.h"
@@ -18,19 +19,53 @@ static const Tree *ports_of(const Keys *spec, const char *key) {
     return ports;
 }
 
-TensorList add_inputs(Graph *graph, const Keys *spec, const Stream *longer, Frame *frame) {
+/* From an input's name to the text of its sizes. */
+static Table read_given_shapes(Context *cx, const Tree *ports, const StringList *shapes) {
+    Table given = {0};
+    FOR_EACH (shape, *shapes) {
+        char *name = format(cx, "%s", *shape), *equals = strrchr(name, '=');
+        if (!equals)
+            fail(cx, "a shape is given as INPUT=1,3,480,832, not '%s'", name);
+        *equals = '\0';
+        if (!tree_get(ports, name))
+            fail(cx, "a shape is given for '%s', which is no input", name);
+        table_put(cx, &given, name, equals + 1);
+    }
+    return given;
+}
+
+/* The declared sizes are not evaluated, as they need not suit the params. */
+static Shape given_shape(const Keys *keys, const char *sizes) {
+    const char *axes = key_letters(keys, "axes"), *next = sizes;
+    Shape shape = {0};
+    for (const char *letter = axes; letter && *letter; letter++) {
+        char *end = NULL;
+        long long size = strtoll(next, &end, 10);
+        if (size < 1 || size > MAX_AXIS_SIZE || *end != (letter[1] ? ',' : '\0'))
+            key_fail(keys, "axes", "the axes %s need %zu sizes from 1 to %d, not [%s]", axes,
+                     strlen(axes), MAX_AXIS_SIZE, sizes);
+        shape_append(&shape, *letter, size);
+        next = end + 1;
+    }
+    return shape.rank ? shape : key_shape(keys);
+}
+
+TensorList add_inputs(Graph *graph, const Keys *spec, const SpecOptions *options,
+                      const Stream *longer, Frame *frame) {
     TensorList inputs = {0};
     const Tree *ports = ports_of(spec, "inputs");
+    Table given = read_given_shapes(graph->cx, ports, &options->shapes);
     FOR_EACH (item, ports->items) {
         Keys keys = {item->value, spec->scope};
-        Shape shape = key_shape(&keys);
+        const char *sizes = table_get(&given, item->key->text);
+        Shape shape = sizes ? given_shape(&keys, sizes) : key_shape(&keys);
         int streamed = shape_find(&shape, longer->axis);
         if (streamed >= 0)
             shape.size[streamed] += longer->step;
         stamp(graph, item->key->at, "input", item->key->text);
         Tensor *input = graph_add_tensor(graph, TENSOR_INPUT, graph->dtype, &shape);
         input->name = item->key->text;
-        input->sharded = key_flag(&keys, "sharded", false);
+        input->sharded = key_flag(&keys, "sharded", false) && !options->whole_ports;
         table_put(graph->cx, &frame->labels, input->name, input);
         frame->last = frame->last ? frame->last : input;
         PUSH(graph->cx, inputs, input);
@@ -79,7 +114,8 @@ static Tensor *add_output(Graph *graph, const Keys *keys, const Tree *name, cons
     return output;
 }
 
-TensorList add_outputs(Graph *graph, const Keys *spec, const Frame *frame) {
+TensorList add_outputs(Graph *graph, const Keys *spec, const SpecOptions *options,
+                       const Frame *frame) {
     TensorList outputs = {0};
     const Tree *ports = ports_of(spec, "outputs");
     if (!ports) {
@@ -87,9 +123,11 @@ TensorList add_outputs(Graph *graph, const Keys *spec, const Frame *frame) {
         PUSH(graph->cx, outputs, add_output(graph, &(Keys){NULL, spec->scope}, name, frame));
         return outputs;
     }
-    FOR_EACH (item, ports->items)
-        PUSH(graph->cx, outputs,
-             add_output(graph, &(Keys){item->value, spec->scope}, item->key, frame));
+    FOR_EACH (item, ports->items) {
+        Tensor *output = add_output(graph, &(Keys){item->value, spec->scope}, item->key, frame);
+        output->sharded = output->sharded && !options->whole_ports;
+        PUSH(graph->cx, outputs, output);
+    }
     return outputs;
 }
 

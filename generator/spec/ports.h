@@ -3,11 +3,14 @@
 #define SPGEN_SPEC_PORTS_H
 
 #include "spec/expand.h"
+#include "spec/spec.h"
 
 /* Labels them in `frame`. They are one step longer along the axis of `longer`, if it has one. */
-TensorList add_inputs(Graph *graph, const Keys *spec, const Stream *longer, Frame *frame);
+TensorList add_inputs(Graph *graph, const Keys *spec, const SpecOptions *options,
+                      const Stream *longer, Frame *frame);
 
-TensorList add_outputs(Graph *graph, const Keys *spec, const Frame *frame);
+TensorList add_outputs(Graph *graph, const Keys *spec, const SpecOptions *options,
+                       const Frame *frame);
 void add_probes(Expansion *expansion, const StringList *paths, const TensorList *outputs);
 
 /* The inputs, and the weights that are neither statistics nor frozen, in the graph's order. */

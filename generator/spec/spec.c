@@ -27,14 +27,14 @@ static void expand_forward(Context *cx, void *data) {
     expansion->top = pass->spec.scope;
 
     Frame frame = {expansion->top, .path = ""};
-    pass->inputs = add_inputs(graph, &pass->spec, &pass->longer, &frame);
+    pass->inputs = add_inputs(graph, &pass->spec, pass->options, &pass->longer, &frame);
     if (!pass->longer.axis) {
         graph->name = read_name(&pass->spec, pass->options->name, pass->document->files.items[0]);
         graph->parallel = read_parallel(&pass->spec, pass->options, &pass->inputs);
         graph->stream = graph->backward ? (Stream){0} : read_stream(&pass->spec, &pass->inputs);
     }
     expand_layers(expansion, &frame, &pass->document->layers);
-    pass->outputs = add_outputs(graph, &pass->spec, &frame);
+    pass->outputs = add_outputs(graph, &pass->spec, pass->options, &frame);
     add_probes(expansion, &pass->options->probes, &pass->outputs);
 }
 

@@ -16,6 +16,8 @@ typedef struct {
     bool backward;
     StringList frozen; /* paths whose weights get no gradient */
     StringList probes; /* layer paths that become extra outputs, named by the path */
+    StringList shapes; /* each "INPUT=1,3,480,832", in place of that input's declared shape */
+    bool whole_ports;  /* no input or output is sharded */
 } SpecOptions;
 
 /* The (first) result of a named layer or block use. */

@@ -109,6 +109,28 @@ static void options_override_the_spec(void **state) {
     assert_true(graph->dtype == DTYPE_F16 && graph->parallel.counts[0] == 4);
 }
 
+static void given_shapes_replace_declared_ones(void **state) {
+    Context *cx = *state;
+    const char *spec = "inputs: {x: {axes: NCS, shape: [1, 4, 7 / 2], sharded: true}}\n"
+                       "outputs: {y: {sharded: true}}\n"
+                       "layers: [{op: slice, dim: S, stop: S - 1}]\n";
+    SpecOptions options = {.whole_ports = true};
+    PUSH(cx, options.shapes, "x=2,4,9");
+    const Graph *graph = load_text(cx, spec, &options);
+    FOR_EACH (tensor, graph->tensors) {
+        assert_false((*tensor)->sharded);
+        assert_int_equal((*tensor)->shape.size[2], (*tensor)->role == TENSOR_INPUT ? 9 : 8);
+    }
+    const char *const bad[] = {"x=2,4",    "x=2,4,9,1", "x=2,0,9",
+                               "x=2,4,9z", "x=",        "x=2,4,3000000000"};
+    for (int i = 0; i < COUNT_OF(bad); i++) {
+        options.shapes.items[0] = bad[i];
+        assert_refused(try_text(cx, spec, &options), "the axes NCS need 3 sizes");
+    }
+    options.shapes.items[0] = "y=2,4,9";
+    assert_refused(try_text(cx, spec, &options), "'y', which is no input");
+}
+
 static void probes_become_outputs(void **state) {
     const char *spec = INPUT "layers: [{name: a, op: mean}, {name: b, op: silu}]";
     SpecOptions options = {.probes = {(const char *[]){"a", "a"}, 2, 2}, .backward = true};
@@ -190,6 +212,7 @@ int main(void) {
         SPEC_TEST(blocks_feed_their_results_back),
         SPEC_TEST(a_block_may_use_itself_until_it_stops),
         SPEC_TEST(options_override_the_spec),
+        SPEC_TEST(given_shapes_replace_declared_ones),
         SPEC_TEST(probes_become_outputs),
         SPEC_TEST(streams_end_where_the_graph_would_change),
         SPEC_TEST(transposed_convolutions_tell_when_they_cut_their_end),
