@@ -19,7 +19,7 @@ cudaGraphExec_t capture(Runner *runner, Enqueue *enqueue) {
     must_cuda(cudaStreamBeginCapture(runner->stream, cudaStreamCaptureModeThreadLocal));
     enqueue(runner);
     must_cuda(cudaStreamEndCapture(runner->stream, &graph));
-    must_cuda(cudaGraphInstantiate(&executable, graph, 0));
+    must_cuda(cudaGraphInstantiate(&executable, graph, cudaGraphInstantiateFlagUseNodePriority));
     must_cuda(cudaGraphDestroy(graph));
     return executable;
 }

@@ -19,17 +19,14 @@ add_library(spgen_sim STATIC
   host/queue.c host/settings.c host/stream.c host/transfer.c
   kernel/copy.c kernel/counters.c kernel/fiber.c kernel/grid.c kernel/multiply.c
   kernel/multiply_avx2.c kernel/numbers.c kernel/trap.c kernel/warp.c
-  nccl/calls.c nccl/comm.c nccl/reduce.c nccl/round.c)
+  nccl/calls.c nccl/comm.c nccl/meet.c nccl/reduce.c nccl/round.c nccl/wire.c)
 target_include_directories(spgen_sim
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
          "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>"
   PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(spgen_sim PUBLIC m -pthread)
 if(SPGEN_HAVE_MPI)
-  target_sources(spgen_sim PRIVATE nccl/wire_mpi.c)
-  target_link_libraries(spgen_sim PUBLIC MPI::MPI_C)
-else()
-  target_sources(spgen_sim PRIVATE nccl/wire_none.c)
+  target_link_libraries(spgen_sim PUBLIC MPI::MPI_C) # for its users; the simulator needs none
 endif()
 
 # Every test waits for this code, so it is optimised in any build. The product's operands are

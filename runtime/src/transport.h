@@ -1,6 +1,6 @@
 /* Moving bytes between ranks and within device memory: what generated models and the public
- * collectives are both built on. On NCCL all but sp_comm_agree() only enqueue, and can be captured
- * in a graph. */
+ * collectives are both built on. On NCCL the calls that move bytes enqueue, and can be captured in
+ * a graph. */
 #ifndef SPGEN_RUNTIME_TRANSPORT_H
 #define SPGEN_RUNTIME_TRANSPORT_H
 
@@ -15,6 +15,20 @@ typedef struct {
     void *data;
     size_t bytes;
 } sp_message;
+
+/* Every public collective call enters once its arguments are checked, before it sends anything, and
+ * leaves exactly once, whether it entered or not. Leaving passes `status` on.
+ *
+ * Entering again does nothing. It blocks if an earlier call was refused. */
+sp_status sp_comm_enter(sp_comm *comm, cudaStream_t stream);
+sp_status sp_comm_leave(sp_comm *comm, sp_status status);
+
+/* Collective; blocks. Connects this rank to the peers that it will send to and receive from, which
+ * NCCL would otherwise do at their first message. Each array has an entry for each rank. */
+sp_status sp_comm_greet(sp_comm *comm, const bool *sends_to, const bool *receives_from);
+
+/* How many multiprocessors an exchange may take while it runs. */
+int sp_comm_multiprocessors(const sp_comm *comm);
 
 /* One grouped round. Messages match per peer, in order; empty ones are skipped, and none may be
  * addressed to this rank. */

@@ -17,6 +17,9 @@ set(collectives "collectives_test.c;gradients_test.c;replicated_test.c;groups.c;
 if(TARGET spgen_runtime_sim)
   runtime_test(runtime_copy copy_test.c spgen_runtime_sim)
   runtime_test(runtime_collectives "${collectives}" spgen_runtime_sim RANKS 4)
+  runtime_test(runtime_nccl "nccl_test.c;processes.c" spgen_runtime_sim
+    ENVIRONMENT SPGEN_SIM_DEVICES=1)
+  target_link_options(runtime_nccl PRIVATE LINKER:--wrap=sp_sim_ncclGetVersion)
   runtime_test(runtime_comm comm_test.c spgen_runtime_sim RANKS 3)
   spgen_test(runtime_shared_gpu COMMAND runtime_comm shared_gpu RANKS 3
     ENVIRONMENT SPGEN_SIM_DEVICES=2)
@@ -38,5 +41,9 @@ endif()
 
 if(TARGET spgen_runtime)
   runtime_test(runtime_copy_gpu copy_test.c spgen_runtime GPU)
+  runtime_test(runtime_nccl_gpu "nccl_test.c;processes.c" spgen_runtime GPU)
+  target_link_options(runtime_nccl_gpu PRIVATE LINKER:--wrap=ncclGetVersion)
   runtime_test(runtime_collectives_gpu "${collectives}" spgen_runtime RANKS 4 GPU)
+  spgen_test(runtime_collectives_nccl_gpu COMMAND runtime_collectives_gpu RANKS 4 GPU
+    ENVIRONMENT SPGEN_TRANSPORT=nccl_shared)
 endif()

@@ -2,6 +2,7 @@
 #include "fail.h"
 #include "testing.h"
 #include "transport.h"
+#include <spgen/collectives.h>
 #include <spgen/comm_mpi.h>
 #include <spgen/comm_nccl.h>
 
@@ -119,6 +120,21 @@ TEST(ranks_must_ask_for_one_transport) {
     assert_null(comm);
 }
 
+/* NCCL's turn is in nccl_test.c. */
+TEST(staged_ranks_go_on_only_if_all_refused_a_call) {
+    sp_comm *comm = create(SP_TRANSPORT_STAGED);
+    float *data;
+    assert_cuda(cudaMalloc((void **)&data, sizeof *data));
+    sp_view good = sp_dense_view(data, SP_F32, 0, NULL), bad = {.dtype = SP_F32};
+    assert_int_equal(sp_broadcast(comm, &bad, 0, NULL), SP_ERROR_ARGUMENT);
+    assert_ok(sp_broadcast(comm, &good, 0, NULL));
+    for (int refusals = 1 + (rank == 1); refusals > 0; refusals--)
+        assert_int_equal(sp_broadcast(comm, &bad, 0, NULL), SP_ERROR_ARGUMENT);
+    assert_fails(sp_broadcast(comm, &good, 0, NULL), SP_ERROR_MISMATCH, "out of step");
+    sp_comm_destroy(comm);
+    assert_cuda(cudaFree(data));
+}
+
 TEST(null_is_one_rank) {
     assert_int_equal(sp_comm_size(NULL), 1);
     assert_ok(sp_comm_exchange(NULL, NULL, 0, NULL, 0, NULL));
@@ -156,6 +172,7 @@ static int run(const char *machine) {
         cmocka_unit_test(adopts_an_nccl_communicator_and_leaves_it_to_its_owner),
         cmocka_unit_test(groups_nest_and_outlive_their_parents),
         cmocka_unit_test(ranks_must_ask_for_one_transport),
+        cmocka_unit_test(staged_ranks_go_on_only_if_all_refused_a_call),
         cmocka_unit_test(null_is_one_rank),
     };
     if (strcmp(machine, "shared_gpu") == 0)

@@ -20,8 +20,6 @@ spgen_test(sim_wrappers_test SOURCES layouts_ptx.c LIBRARIES sim_wrappers)
 
 # What other machines use. These objects take the place of the library's.
 set(sim "${PROJECT_SOURCE_DIR}/runtime/sim")
-spgen_test(sim_no_mpi_test SOURCES nccl_test.c "${sim}/nccl/wire_none.c" LIBRARIES spgen_sim)
-target_include_directories(sim_no_mpi_test PRIVATE "${sim}")
 spgen_test(sim_portable_test
   SOURCES layouts_ptx.c "${sim}/kernel/fiber.c" "${sim}/kernel/multiply.c" LIBRARIES sim_wrappers)
 target_include_directories(sim_portable_test PRIVATE "${sim}")

@@ -2,6 +2,8 @@
 #include "harness.h"
 
 #include <nccl.h>
+#include <spgen/sim.h>
+#include <stdlib.h>
 #ifdef WITH_MPI
 #include <mpi.h>
 #endif
@@ -171,6 +173,7 @@ TEST(a_non_blocking_call_is_enqueued_when_it_is_polled) {
     assert_int_equal(ncclAllReduce(data + 1, data, 1, ncclInt, ncclSum, comm, stream),
                      ncclInProgress);
     assert_int_equal(entry(data, 0), 10 * rank);
+    assert_int_equal(sp_sim_host_counted().nccl_threads, 1);
     NCCL(async_error(comm));
     assert_int_equal(entry(data, 0), sum_of_entries(1));
     assert_int_equal(ncclCommFinalize(comm), ncclInProgress);
@@ -229,7 +232,7 @@ TEST(a_wrong_type_ends_a_blocking_wait) {
     OK(cudaDeviceReset());
 }
 
-/* MPI would buffer these small messages, and let a program pass that hangs on GPUs. */
+/* A socket would buffer these small messages, and let a program pass that hangs on GPUs. */
 TEST(sends_before_receives_deadlock_until_an_abort) {
     if (ranks == 1)
         skip();
@@ -240,6 +243,28 @@ TEST(sends_before_receives_deadlock_until_an_abort) {
         assert_int_equal(cudaStreamQuery(stream), cudaErrorNotReady);
     abort_world();
     assert_int_equal(entry(to, 0), 10 * rank);
+}
+
+TEST(several_messages_to_another_host_hang) {
+    if (ranks == 1)
+        skip();
+    ncclComm_t apart;
+    setenv("NCCL_HOSTID", (char[]){(char)('a' + rank), 0}, 1);
+    NCCL(ncclCommInitRank(&apart, ranks, id_from(0), rank));
+    unsetenv("NCCL_HOSTID");
+    int *from = numbers(), *to = numbers();
+    const int64_t connected = sp_sim_host_counted().nccl_peers;
+    shift(apart, from, to, 1, stream);
+    assert_int_equal(entry(to, 0), 10 * previous_rank());
+    NCCL(ncclGroupStart());
+    shift(apart, from, to, 1, stream);
+    shift(apart, from, to + 1, 1, stream);
+    NCCL(ncclGroupEnd());
+    assert_int_equal(sp_sim_host_counted().nccl_peers - connected, ranks > 2 ? 2 : 1);
+    assert_int_equal(cudaStreamQuery(stream), cudaErrorNotReady);
+    assert_non_null(strstr(ncclGetLastError(apart), "several messages"));
+    NCCL(ncclCommAbort(apart));
+    OK(cudaStreamSynchronize(stream));
 }
 
 #undef CASE
@@ -258,6 +283,7 @@ int main(void) {
         CASE(a_wrong_size_is_an_async_error),
         CASE(a_wrong_type_ends_a_blocking_wait),
         CASE(sends_before_receives_deadlock_until_an_abort),
+        CASE(several_messages_to_another_host_hang),
     };
 #ifdef WITH_MPI
     MPI_Init(NULL, NULL);

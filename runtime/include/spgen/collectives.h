@@ -1,9 +1,10 @@
 /* Collectives on strided tensors in device memory, and their gradients.
  *
- * Unless it says otherwise, each call is collective and only enqueues on `stream`. Every rank
- * passes the same split and the same whole shape; parts may be uneven or empty. Data of any type
- * can be moved. Sums take f32, f16 or bf16, and are made in f32 in rank order, so their bits do not
- * depend on the transport. Input and output must not overlap. */
+ * Unless it says otherwise, each call is collective and enqueues its work on `stream`;
+ * <spgen/comm.h> says when it blocks as well. Every rank passes the same split and the same whole
+ * shape; parts may be uneven or empty. Data of any type can be moved. Sums take f32, f16 or bf16,
+ * and are made in f32 in rank order, so their bits do not depend on the transport. An input that
+ * may overlap the output is copied first. */
 #ifndef SPGEN_COLLECTIVES_H
 #define SPGEN_COLLECTIVES_H
 
@@ -76,7 +77,7 @@ sp_status sp_all_gather_backward(sp_comm *comm, const sp_view *whole, const sp_v
 sp_status sp_reduce_scatter_backward(sp_comm *comm, const sp_view *part, const sp_view *whole,
                                      sp_split split, cudaStream_t stream);
 
-/* Local. The gradient passes through: it is copied, unless both views have the same data. */
+/* Local. The gradient passes through: it is copied, unless the two views are the same. */
 sp_status sp_all_reduce_backward(sp_comm *comm, const sp_view *out, const sp_view *in,
                                  cudaStream_t stream);
 

@@ -5,6 +5,9 @@
  * the timeout. That, or any other failure to communicate, aborts the communicator, after which
  * every call that communicates fails.
  *
+ * A call that enqueues communication may block too: while NCCL connects a peer for its first
+ * message, while CUDA's queue is full, and throughout on the staged transport.
+ *
  * A collective call that is refused, as for a bad argument, sends nothing and aborts nothing. The
  * rank's next collective call then blocks until it has heard that every rank refused the same one.
  * If some did not, it fails, and so does their wait: ranks never go on a call apart. */
@@ -61,8 +64,8 @@ sp_status sp_comm_join(sp_comm **comm, const sp_comm_id *id, int rank, int ranks
  * order, which may outlive the parent. A negative color leaves the rank alone, with NULL. */
 sp_status sp_comm_split(sp_comm **group, sp_comm *parent, int color);
 
-/* Collective; blocks. First synchronise the streams that communicate, and destroy any CUDA graph
- * that does. */
+/* Collective; blocks, until the timeout at most. First synchronise the streams that communicate,
+ * and destroy any CUDA graph that does. To leave without the other ranks, abort first. */
 void sp_comm_destroy(sp_comm *comm);
 
 /* Local. */

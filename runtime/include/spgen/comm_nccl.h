@@ -11,8 +11,9 @@ extern "C" {
 
 /* Local. `nccl` stays the caller's and must outlive `comm`; its device must be current.
  *
- * Aborting `comm`, as a timeout does, calls ncclCommAbort(), which frees `nccl`. The timeout can
- * interrupt NCCL's own calls only if `nccl` was made with blocking = 0. */
+ * Aborting `comm` calls ncclCommAbort(), which frees `nccl`; sp_comm_aborted() tells whether that
+ * has happened. A timeout aborts it, as does a call that fails when it has sent a part of its data.
+ * A refused call does not. Make `nccl` blocking, with maxCTAs = 8, as the runtime makes its own. */
 sp_status sp_comm_from_nccl(sp_comm **comm, ncclComm_t nccl, const sp_comm_options *options);
 
 #ifdef __cplusplus

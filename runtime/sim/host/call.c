@@ -15,6 +15,7 @@ typedef struct {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static report fault;
+static sp_sim_host_counts counts;
 static _Thread_local report latest;
 static _Thread_local cudaError_t last_error;
 static _Thread_local bool holds_lock, calls_forbidden;
@@ -24,6 +25,7 @@ bool sim_lock(void) {
         return false;
     pthread_mutex_lock(&mutex);
     holds_lock = true;
+    counts.calls++;
     return true;
 }
 
@@ -34,12 +36,26 @@ void sim_unlock(const bool *locked) {
     pthread_mutex_unlock(&mutex);
 }
 
+sp_sim_host_counts *sim_host_counts(void) {
+    return &counts;
+}
+
+void sim_count_poll(void) {
+    counts.calls--;
+}
+
+sp_sim_host_counts sp_sim_host_counted(void) {
+    LOCK();
+    sim_count_poll();
+    return counts;
+}
+
 void sim_pause(int rounds) {
     pthread_mutex_unlock(&mutex);
     if (rounds < 64)
         sched_yield();
     else
-        nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = rounds < 4096 ? 50000 : 1000000}, NULL);
     pthread_mutex_lock(&mutex);
 }
 

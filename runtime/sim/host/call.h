@@ -3,6 +3,7 @@
 #define SIM_CALL_H
 
 #include <cuda_runtime_api.h>
+#include <spgen/sim.h>
 #include <stdbool.h>
 
 enum { SIM_MESSAGE_SIZE = 512 };
@@ -25,6 +26,10 @@ enum { SIM_MESSAGE_SIZE = 512 };
 bool sim_lock(void);
 void sim_unlock(const bool *locked);
 cudaError_t sim_usable(void);
+
+/* Taking the lock counts a call, which one that only polls then takes back. */
+sp_sim_host_counts *sim_host_counts(void);
+void sim_count_poll(void);
 
 /* Lets other threads and processes run: briefly at first, longer after many `rounds`. */
 void sim_pause(int rounds);

@@ -81,7 +81,7 @@ cudaError_t sim_use_stream(cudaStream_t *stream) {
 static cudaError_t add_work(cudaStream_t stream, work *job) {
     TRY(sim_use_stream(&stream));
     if (stream->capture)
-        return sim_graph_append(stream->capture, (node){stream->lane, job, NO_NODE});
+        return sim_graph_append(stream->capture, (node){stream->lane, job, .awaited = NO_NODE});
     TRY(sim_enqueue_implied_waits(stream));
     return sim_enqueue(stream, job);
 }
@@ -96,7 +96,7 @@ cudaError_t sim_record(cudaStream_t stream, point *here) {
     TRY(sim_use_stream(&stream));
     cudaGraph_t capture = stream->capture;
     if (capture) {
-        TRY(sim_graph_append(capture, (node){stream->lane, NULL, NO_NODE}));
+        TRY(sim_graph_append(capture, (node){stream->lane, .awaited = NO_NODE}));
         *here = (point){.capture = capture->serial, .node = capture->node_count - 1};
     } else {
         TRY(sim_enqueue_implied_waits(stream));
@@ -120,7 +120,7 @@ static cudaError_t await_captured(cudaStream_t stream, point awaited) {
     if (stream->capture != capture)
         return INVALIDATE(stream->capture, cudaErrorStreamCaptureMerge,
                           "a captured stream waits for an event of another capture");
-    return sim_graph_append(capture, (node){stream->lane, NULL, awaited.node});
+    return sim_graph_append(capture, (node){stream->lane, .awaited = awaited.node});
 }
 
 cudaError_t sim_await(cudaStream_t stream, point awaited) {
@@ -133,6 +133,14 @@ cudaError_t sim_await(cudaStream_t stream, point awaited) {
         return INVALIDATE(stream->capture, cudaErrorStreamCaptureIsolation,
                           "a captured stream waits for work outside its capture");
     return sim_enqueue_wait(stream, awaited.queued);
+}
+
+cudaError_t sim_capture_outside_event(cudaStream_t stream, work *event, point *place,
+                                      bool records) {
+    TRY(sim_use_stream(&stream));
+    if (!stream->capture)
+        return FAIL(cudaErrorIllegalState, "an external event needs a stream that is captured");
+    return sim_graph_append(stream->capture, (node){stream->lane, event, NO_NODE, place, records});
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
@@ -186,13 +194,23 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
     return error;
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph, const void *nodes,
+                                     const void *edges, size_t *node_count) {
     ENTER();
     TRY(sim_find_stream(&stream));
+    if (graph || nodes || edges || node_count)
+        return FAIL(cudaErrorInvalidValue, "the simulator tells only a capture's status and id");
     if (implied_capture(stream))
         return FAIL(cudaErrorStreamCaptureImplicit, "a blocking stream is being captured");
     *status = !stream->capture               ? cudaStreamCaptureStatusNone
               : stream->capture->invalidated ? cudaStreamCaptureStatusInvalidated
                                              : cudaStreamCaptureStatusActive;
+    if (id && stream->capture)
+        *id = stream->capture->serial;
     return cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+    return cudaStreamGetCaptureInfo(stream, status, NULL, NULL, NULL, NULL, NULL);
 }

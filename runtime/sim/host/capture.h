@@ -22,6 +22,9 @@ cudaError_t sim_submit(cudaStream_t stream, work *job);
 cudaError_t sim_record(cudaStream_t stream, point *here);
 cudaError_t sim_await(cudaStream_t stream, point awaited);
 
+/* Makes each launch of the graph record the event that holds `place`, or wait for it. */
+cudaError_t sim_capture_outside_event(cudaStream_t stream, work *event, point *place, bool records);
+
 /* These fail, and invalidate the capture, if `call` is illegal now: in a capture whose mode forbids
  * unsafe calls, in any capture, or on a point that was captured. */
 cudaError_t sim_forbid_in_capture(const char *call);

@@ -1,7 +1,5 @@
 #include "host/graph.h"
 
-#include "host/capture.h"
-
 #include <stdlib.h>
 
 struct CUgraphExec_st {
@@ -88,8 +86,8 @@ static cudaError_t prepare(cudaGraphExec_t executable) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
                                  unsigned long long flags) {
     ENTER();
-    if (!graph || flags)
-        return FAIL(cudaErrorInvalidValue, "cudaGraphInstantiate needs a graph, and no flags");
+    if (!graph || (flags && flags != cudaGraphInstantiateFlagUseNodePriority))
+        return FAIL(cudaErrorInvalidValue, "cudaGraphInstantiate needs a graph, and known flags");
     cudaGraphExec_t fresh =
         calloc(1, sizeof *fresh + (size_t)graph->lane_count * sizeof(cudaStream_t));
     if (!fresh)
@@ -109,7 +107,11 @@ static cudaError_t replay(cudaGraphExec_t executable, int index) {
     cudaStream_t lane = executable->lanes[each->lane];
     if (each->awaited != NO_NODE)
         TRY(sim_enqueue_wait(lane, executable->marks[each->awaited]));
-    if (each->job)
+    if (each->outside && each->records)
+        *each->outside = (point){.queued = sim_tail(lane)};
+    else if (each->outside)
+        TRY(sim_enqueue_wait(lane, each->outside->queued));
+    else if (each->job)
         TRY(sim_enqueue(lane, each->job));
     executable->marks[index] = sim_tail(lane);
     return cudaSuccess;

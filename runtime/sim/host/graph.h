@@ -2,7 +2,7 @@
 #ifndef SIM_GRAPH_H
 #define SIM_GRAPH_H
 
-#include "host/queue.h"
+#include "host/capture.h"
 
 #include <pthread.h>
 
@@ -12,6 +12,11 @@ typedef struct {
     int lane;
     work *job;   /* or NULL */
     int awaited; /* an earlier node, or NO_NODE */
+
+    /* Or it waits for an event outside the graph, or records it. `job` then only holds the event.
+     */
+    point *outside;
+    bool records;
 } node;
 
 struct CUgraph_st {

@@ -200,6 +200,17 @@ cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
     return cudaSuccess;
 }
 
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes,
+                                     const void *address) {
+    ENTER();
+    const memory_kind kind = sim_memory_kind(address);
+    *attributes = (struct cudaPointerAttributes){
+        .type = kind == MEMORY_DEVICE   ? cudaMemoryTypeDevice
+                : kind == MEMORY_PINNED ? cudaMemoryTypeHost
+                                        : cudaMemoryTypeUnregistered};
+    return cudaSuccess;
+}
+
 size_t sp_sim_allocated_bytes(void) {
     LOCK();
     return device_bytes;

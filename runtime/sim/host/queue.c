@@ -177,6 +177,11 @@ static cudaError_t run_wanted(void) {
     return sim_health();
 }
 
+void sim_run_communication(void) {
+    want_communication();
+    run_wanted();
+}
+
 /* The stuck work, if nothing else is under way. */
 static const work *dead_end(void) {
     const work *stuck = NULL;

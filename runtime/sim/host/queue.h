@@ -68,4 +68,7 @@ cudaError_t sim_finish(mark target);
 cudaError_t sim_finish_all(void);
 void sim_drop_all(void);
 
+/* Takes each stream as far as it can go towards its next exchange. */
+void sim_run_communication(void);
+
 #endif

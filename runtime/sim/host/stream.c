@@ -16,6 +16,7 @@ typedef struct {
 } host_call;
 
 struct CUevent_st {
+    work base; /* never run: it counts the graphs that hold the event */
     bool timed;
     point place;
     time_stamp *stamp; /* of the latest record, if timed */
@@ -62,6 +63,8 @@ static cudaError_t watch_stream(const char *call, cudaStream_t stream, cudaError
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    LOCK();
+    sim_count_poll();
     return watch_stream("cudaStreamQuery", stream, sim_poll);
 }
 
@@ -96,7 +99,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
     ENTER();
     if (flags > (cudaEventBlockingSync | cudaEventDisableTiming))
         return FAIL(cudaErrorInvalidValue, "unknown event flags %#x", flags);
-    *event = calloc(1, sizeof **event);
+    *event = sim_work_new(sizeof **event, NULL);
     if (!*event)
         return OUT_OF_MEMORY();
     (*event)->timed = !(flags & cudaEventDisableTiming);
@@ -111,7 +114,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
     LOCK();
     TRY(check_event(event));
     sim_work_release((work *)event->stamp);
-    free(event);
+    sim_work_release(&event->base);
     return sim_usable();
 }
 
@@ -138,9 +141,21 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return sim_record(stream, &event->place);
 }
 
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+    ENTER();
+    TRY(check_event(event));
+    if (flags == cudaEventRecordDefault)
+        return cudaEventRecord(event, stream);
+    if (flags != cudaEventRecordExternal || event->timed)
+        return FAIL(cudaErrorInvalidValue, "cannot record this event with the flags %#x", flags);
+    return sim_capture_outside_event(stream, &event->base, &event->place, true);
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
     ENTER();
     TRY(check_event(event));
+    if (flags == cudaEventWaitExternal)
+        return sim_capture_outside_event(stream, &event->base, &event->place, false);
     if (flags != cudaEventWaitDefault)
         return FAIL(cudaErrorInvalidValue, "cudaStreamWaitEvent: unknown flags %#x", flags);
     return sim_await(stream, event->place);
@@ -155,6 +170,8 @@ static cudaError_t watch_event(const char *call, cudaEvent_t event, cudaError_t 
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
+    LOCK();
+    sim_count_poll();
     return watch_event("cudaEventQuery", event, sim_poll);
 }
 

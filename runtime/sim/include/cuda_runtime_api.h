@@ -30,6 +30,7 @@
 #define cudaHostAlloc sp_sim_cudaHostAlloc
 #define cudaFreeHost sp_sim_cudaFreeHost
 #define cudaMemGetInfo sp_sim_cudaMemGetInfo
+#define cudaPointerGetAttributes sp_sim_cudaPointerGetAttributes
 #define cudaMemcpy sp_sim_cudaMemcpy
 #define cudaMemcpyAsync sp_sim_cudaMemcpyAsync
 #define cudaMemcpy2DAsync sp_sim_cudaMemcpy2DAsync
@@ -46,6 +47,7 @@
 #define cudaEventCreateWithFlags sp_sim_cudaEventCreateWithFlags
 #define cudaEventDestroy sp_sim_cudaEventDestroy
 #define cudaEventRecord sp_sim_cudaEventRecord
+#define cudaEventRecordWithFlags sp_sim_cudaEventRecordWithFlags
 #define cudaEventQuery sp_sim_cudaEventQuery
 #define cudaEventSynchronize sp_sim_cudaEventSynchronize
 #define cudaEventElapsedTime sp_sim_cudaEventElapsedTime
@@ -55,6 +57,7 @@
 #define cudaStreamBeginCapture sp_sim_cudaStreamBeginCapture
 #define cudaStreamEndCapture sp_sim_cudaStreamEndCapture
 #define cudaStreamIsCapturing sp_sim_cudaStreamIsCapturing
+#define cudaStreamGetCaptureInfo sp_sim_cudaStreamGetCaptureInfo
 #define cudaGraphInstantiate sp_sim_cudaGraphInstantiate
 #define cudaGraphInstantiateWithFlags sp_sim_cudaGraphInstantiate
 #define cudaGraphLaunch sp_sim_cudaGraphLaunch
@@ -148,6 +151,23 @@ enum cudaMemcpyKind {
     cudaMemcpyDefault
 };
 
+enum cudaMemoryType {
+    cudaMemoryTypeUnregistered,
+    cudaMemoryTypeHost,
+    cudaMemoryTypeDevice,
+    cudaMemoryTypeManaged
+};
+
+/* The simulator fills in only the type. */
+struct cudaPointerAttributes {
+    enum cudaMemoryType type;
+    int device;
+    void *devicePointer, *hostPointer;
+    long reserved[8];
+};
+
+enum cudaGraphInstantiateFlags { cudaGraphInstantiateFlagUseNodePriority = 8 };
+
 enum cudaStreamCaptureMode {
     cudaStreamCaptureModeGlobal,
     cudaStreamCaptureModeThreadLocal,
@@ -167,7 +187,10 @@ enum cudaStreamCaptureStatus {
 #define cudaEventDefault 0x00
 #define cudaEventBlockingSync 0x01
 #define cudaEventDisableTiming 0x02
+#define cudaEventRecordDefault 0x00
+#define cudaEventRecordExternal 0x01
 #define cudaEventWaitDefault 0x00
+#define cudaEventWaitExternal 0x01
 #define cudaHostAllocDefault 0x00
 #define cudaHostAllocPortable 0x01
 
@@ -194,6 +217,7 @@ cudaError_t cudaMallocHost(void **memory, size_t bytes);
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned flags);
 cudaError_t cudaFreeHost(void *memory);
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total);
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *address);
 cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t stream);
@@ -215,6 +239,7 @@ cudaError_t cudaEventCreate(cudaEvent_t *event);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags);
 cudaError_t cudaEventQuery(cudaEvent_t event);
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end);
@@ -227,6 +252,9 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph);
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
+                                     unsigned long long *id, cudaGraph_t *graph, const void *nodes,
+                                     const void *edges, size_t *node_count);
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
                                  unsigned long long flags);
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);

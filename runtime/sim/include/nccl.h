@@ -1,4 +1,4 @@
-/* The part of NCCL that the simulator implements, over MPI, with NCCL's names and values. */
+/* The part of NCCL that the simulator implements, with NCCL's names, values and layouts. */
 #ifndef SPGEN_SIM_NCCL_H
 #define SPGEN_SIM_NCCL_H
 
@@ -81,13 +81,23 @@ typedef struct {
     char internal[NCCL_UNIQUE_ID_BYTES];
 } ncclUniqueId;
 
+/* Of the settings, only `blocking` has an effect here. */
 typedef struct {
-    unsigned magic;
-    int blocking, minCTAs, maxCTAs;
+    size_t size;
+    unsigned magic, version;
+    int blocking, cgaClusterSize, minCTAs, maxCTAs;
+    const char *netName;
+    int splitShare, trafficClass;
+    const char *commName;
+    int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
 } ncclConfig_t;
 
 #define NCCL_CONFIG_INITIALIZER                                                                    \
-    { NCCL_API_MAGIC, NCCL_CONFIG_UNDEF_INT, NCCL_CONFIG_UNDEF_INT, NCCL_CONFIG_UNDEF_INT }
+    {                                                                                              \
+        sizeof(ncclConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN,        \
+            INT_MIN, NULL, INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN,    \
+            INT_MIN                                                                                \
+    }
 
 ncclResult_t ncclGetVersion(int *version);
 const char *ncclGetErrorString(ncclResult_t result);

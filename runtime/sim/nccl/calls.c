@@ -22,6 +22,7 @@ static _Thread_local struct {
 } group;
 
 ncclResult_t ncclGroupStart(void) {
+    LOCK();
     group.depth++;
     return ncclSuccess;
 }

@@ -1,6 +1,7 @@
 #include "nccl/comm.h"
 
 #include "host/device.h"
+#include "nccl/meet.h"
 #include "nccl/round.h"
 
 #include <stdarg.h>
@@ -45,12 +46,6 @@ ncclResult_t ncclGetVersion(int *version) {
     return ncclSuccess;
 }
 
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
-    LOCK();
-    sim_wire_name(id);
-    return ncclSuccess;
-}
-
 static ncclResult_t check_handle(ncclComm_t comm) {
     return comm ? ncclSuccess : REFUSE(ncclInvalidArgument, "the communicator is NULL");
 }
@@ -72,7 +67,8 @@ ncclResult_t sim_comm_ready(ncclComm_t comm) {
 void sim_comm_release(ncclComm_t comm) {
     if (--comm->references > 0)
         return;
-    sim_wire_close(comm->line, !comm->aborted && !comm->error);
+    sim_wire_close(comm->line);
+    free(comm->peers);
     free(comm);
 }
 
@@ -82,24 +78,25 @@ static ncclResult_t conclude(ncclComm_t comm) {
     return comm->blocking ? ncclSuccess : ncclInProgress;
 }
 
-static ncclResult_t configure(struct ncclComm *draft, const ncclConfig_t *config) {
+static ncclResult_t draft(ncclComm_t *fresh, bool blocking, const ncclConfig_t *config) {
     if (config && config->magic != NCCL_API_MAGIC)
         return REFUSE(ncclInvalidArgument, "a config must start from NCCL_CONFIG_INITIALIZER");
     if (config && config->blocking != NCCL_CONFIG_UNDEF_INT)
-        draft->blocking = config->blocking;
-    return sim_from_cuda(sim_usable());
+        blocking = config->blocking;
+    TRY_NCCL(sim_from_cuda(sim_usable()));
+    *fresh = malloc(sizeof **fresh);
+    if (!*fresh)
+        return NO_MEMORY();
+    **fresh = (struct ncclComm){.references = 1, .device = sim_device(), .blocking = blocking};
+    return ncclSuccess;
 }
 
-static ncclResult_t publish(ncclComm_t *comm, struct ncclComm draft) {
-    *comm = malloc(sizeof **comm);
-    if (!*comm) {
-        sim_wire_close(draft.line, false);
-        return NO_MEMORY();
-    }
-    draft.references = 1;
-    draft.device = sim_device();
-    **comm = draft;
-    return conclude(*comm);
+static ncclResult_t publish(ncclComm_t *comm, ncclComm_t fresh, ncclResult_t result) {
+    if (result)
+        sim_comm_release(fresh);
+    else
+        *comm = fresh;
+    return result ? result : conclude(fresh);
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank,
@@ -108,11 +105,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id
     *comm = NULL;
     if (rank < 0 || rank >= ranks)
         return REFUSE(ncclInvalidArgument, "there is no rank %d among %d", rank, ranks);
-    struct ncclComm draft = {.ranks = ranks, .rank = rank, .blocking = true};
-    TRY_NCCL(configure(&draft, config));
-    if (ranks > 1)
-        TRY_NCCL(sim_wire_open(&draft.line, &id, ranks, rank));
-    return publish(comm, draft);
+    ncclComm_t fresh;
+    TRY_NCCL(draft(&fresh, true, config));
+    fresh->ranks = ranks;
+    fresh->rank = rank;
+    return publish(comm, fresh, sim_comm_join(fresh, &id));
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank) {
@@ -126,12 +123,15 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
     TRY_NCCL(sim_comm_ready(comm));
     if (color < 0 && color != NCCL_SPLIT_NOCOLOR)
         return REFUSE(ncclInvalidArgument, "colour %d is negative", color);
-    struct ncclComm draft = {.ranks = 1, .blocking = comm->blocking};
-    TRY_NCCL(configure(&draft, config));
-    if (comm->line)
-        TRY_NCCL(sim_wire_split(comm->line, color, key, &draft.line, &draft.ranks, &draft.rank));
-    const ncclResult_t result = color == NCCL_SPLIT_NOCOLOR ? ncclSuccess : publish(part, draft);
+    ncclComm_t fresh = NULL;
+    if (color != NCCL_SPLIT_NOCOLOR)
+        TRY_NCCL(draft(&fresh, comm->blocking, config));
+    comm->references++; /* another thread may abort it meanwhile */
+    ncclResult_t result = sim_comm_split(comm, color, key, fresh);
+    if (fresh)
+        result = publish(part, fresh, result);
     const ncclResult_t parent = conclude(comm);
+    sim_comm_release(comm);
     return result ? result : parent;
 }
 
@@ -155,6 +155,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
     LOCK();
+    sim_count_poll();
     TRY_NCCL(check_handle(comm));
     if (comm->deferred)
         comm->error = sim_round_submit(comm->deferred);
@@ -166,10 +167,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     LOCK();
     TRY_NCCL(sim_comm_ready(comm));
-    if (comm->blocking)
-        TRY_NCCL(sim_from_cuda(sim_finish(comm->latest)));
     comm->finalized = true;
-    return conclude(comm);
+    return comm->blocking ? sim_from_cuda(sim_finish(comm->latest)) : conclude(comm);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
@@ -180,7 +179,8 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
     const cudaError_t error = sim_finish(comm->latest);
     if (comm->references > 1)
         return REFUSE(ncclInvalidUsage, "destroying the communicator would hang: a graph uses it");
-    comm->aborted = error != cudaSuccess;
+    if (!error)
+        sim_comm_leave(comm);
     sim_comm_release(comm);
     return sim_from_cuda(error);
 }
@@ -193,6 +193,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
     comm->aborted = true;
     if (comm->deferred)
         sim_round_discard(comm->deferred);
+    if (comm->line)
+        sim_wire_hang_up(comm->line);
     sim_comm_release(comm);
     return ncclSuccess;
 }

@@ -5,9 +5,17 @@
 #include "host/queue.h"
 #include "nccl/wire.h"
 
+#include <nccl.h>
+
+typedef struct {
+    bool remote;    /* on another host, as NCCL_HOSTID has it */
+    bool connected; /* by a send or a receive */
+} peer_state;
+
 struct ncclComm {
     int references; /* the caller's, and one for each round that uses it */
-    wire *line;
+    wire *line;     /* NULL for one rank */
+    peer_state *peers;
     int ranks, rank, device;
     bool blocking, finalized, aborted;
     bool in_progress;       /* a call returned ncclInProgress, and has not been polled yet */
@@ -25,7 +33,7 @@ struct ncclComm {
 
 /* Sets the text of ncclGetLastError. */
 __attribute__((format(printf, 1, 2))) void sim_nccl_describe(const char *format, ...);
-#define REFUSE(result, ...) (sim_nccl_describe(__VA_ARGS__), result)
+#define REFUSE(result, ...) (sim_nccl_describe(__VA_ARGS__), (ncclResult_t)(result))
 #define NO_MEMORY() REFUSE(ncclSystemError, "the host is out of memory")
 
 ncclResult_t sim_from_cuda(cudaError_t error);

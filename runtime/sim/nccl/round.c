@@ -5,11 +5,10 @@
 #include "host/capture.h"
 #include "nccl/reduce.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { MAX_PIECE_BYTES = 1 << 30 }; /* MPI counts in int */
 
 typedef struct {
     message what;
@@ -64,8 +63,9 @@ static progress get_stuck(group_round *self, ncclComm_t comm, ncclResult_t error
     return WORK_STUCK;
 }
 
-static progress run_out_of_memory(group_round *self, ncclComm_t comm) {
-    snprintf(self->complaint, sizeof self->complaint, "the host has no memory for a message");
+static progress fail_to_carry(group_round *self, ncclComm_t comm) {
+    snprintf(self->complaint, sizeof self->complaint, "the host cannot carry a message: %s",
+             strerror(errno));
     return get_stuck(self, comm, ncclSystemError);
 }
 
@@ -86,8 +86,8 @@ static bool send(group_round *self, transfer *each) {
     const message *what = &each->what;
     if (is_local(each))
         return send_locally(self, each);
-    each->carried =
-        sim_wire_send(what->comm->line, what->peer, label_of(what->call), what->data, what->bytes);
+    const parcel content = {label_of(what->call), what->bytes, what->data};
+    each->carried = sim_wire_send(what->comm->line, CHANNEL_DATA, what->peer, content);
     return each->carried != NULL;
 }
 
@@ -118,8 +118,8 @@ static progress check_match(group_round *self, const transfer *receive) {
 static progress advance_transfer(group_round *self, transfer *each) {
     const message *what = &each->what;
     if (!each->carried && is_next_from_peer(self, each) &&
-        !sim_wire_receive(what->comm->line, what->peer, &each->carried))
-        return run_out_of_memory(self, what->comm);
+        !sim_wire_receive(what->comm->line, CHANNEL_DATA, what->peer, &each->carried))
+        return fail_to_carry(self, what->comm);
     if (!each->carried || (!is_local(each) && !sim_parcel_delivered(each->carried)))
         return WORK_WAITING;
     return what->action == SEND ? WORK_DONE : check_match(self, each);
@@ -140,12 +140,35 @@ static bool is_aborted(const group_round *self) {
     return false;
 }
 
-static progress exchange(group_round *self) {
-    if (!self->started)
-        FOR_EACH (each, self)
-            if (each->what.action == SEND && !send(self, each))
-                return run_out_of_memory(self, each->what.comm);
+/* Before NCCL 2.29.2, a group with several messages to a peer on another host may hang. */
+static bool may_hang(const group_round *self, const transfer *each) {
+    const message *what = &each->what;
+    if (what->call.kind != CALL_SEND_RECV || !what->comm->peers[what->peer].remote)
+        return false;
+    for (const transfer *other = self->transfers; other < each; other++)
+        if (same_route(other, each) && other->what.action == what->action &&
+            other->what.call.kind == CALL_SEND_RECV)
+            return true;
+    return false;
+}
+
+static progress start(group_round *self) {
+    FOR_EACH (each, self) {
+        if (may_hang(self, each)) {
+            snprintf(self->complaint, sizeof self->complaint,
+                     "a group has several messages for rank %d, on another host", each->what.peer);
+            return get_stuck(self, each->what.comm, ncclInvalidUsage);
+        }
+        if (each->what.action == SEND && !send(self, each))
+            return fail_to_carry(self, each->what.comm);
+    }
     self->started = true;
+    return WORK_WAITING;
+}
+
+static progress exchange(group_round *self) {
+    if (!self->started && start(self) == WORK_STUCK)
+        return WORK_STUCK;
     progress slowest = WORK_DONE;
     FOR_EACH (each, self) {
         const progress state = advance_transfer(self, each);
@@ -213,7 +236,7 @@ ncclResult_t sim_round_use(group_round *self, ncclComm_t comm, cudaStream_t stre
     return ncclSuccess;
 }
 
-static ncclResult_t add_piece(group_round *self, message piece) {
+ncclResult_t sim_round_add(group_round *self, message fresh) {
     if (self->count == self->capacity) {
         const int capacity = 2 * self->capacity + 8;
         transfer *larger = realloc(self->transfers, (size_t)capacity * sizeof *larger);
@@ -222,19 +245,13 @@ static ncclResult_t add_piece(group_round *self, message piece) {
         self->transfers = larger;
         self->capacity = capacity;
     }
-    self->transfers[self->count++] = (transfer){.what = piece};
-    return ncclSuccess;
-}
-
-/* The last piece is never full, so messages of different sizes differ in one of their pieces. */
-ncclResult_t sim_round_add(group_round *self, message fresh) {
-    for (; fresh.bytes >= MAX_PIECE_BYTES; fresh.bytes -= MAX_PIECE_BYTES) {
-        message piece = fresh;
-        piece.bytes = MAX_PIECE_BYTES;
-        TRY_NCCL(add_piece(self, piece));
-        fresh.data = (char *)fresh.data + MAX_PIECE_BYTES;
+    self->transfers[self->count++] = (transfer){.what = fresh};
+    bool *connected = &fresh.comm->peers[fresh.peer].connected;
+    if (fresh.call.kind == CALL_SEND_RECV && fresh.peer != fresh.comm->rank && !*connected) {
+        *connected = true;
+        sim_host_counts()->nccl_peers++;
     }
-    return add_piece(self, fresh);
+    return ncclSuccess;
 }
 
 static bool local_messages_pair_up(const group_round *self, ncclComm_t comm) {
@@ -259,8 +276,10 @@ ncclResult_t sim_round_close(group_round *self) {
             return REFUSE(ncclInvalidUsage,
                           "a send to oneself needs its receive in the same group");
         }
+    sim_host_counts()->nccl_groups++;
     if (self->comms[0]->blocking)
         return sim_round_submit(self);
+    sim_host_counts()->nccl_threads++;
     set_deferred(self, self);
     return ncclInProgress;
 }

@@ -1,12 +1,21 @@
-/* Messages between the ranks of a communicator. wire_mpi.c carries them; a build without MPI has
- * wire_none.c. A communicator of one rank has no wire. */
+/* Messages between the ranks of a communicator, over local sockets. Nothing here blocks: bytes move
+ * only while the caller asks after a parcel. A rank that has gone is silent, as over NVLink. */
 #ifndef SIM_WIRE_H
 #define SIM_WIRE_H
 
-#include <nccl.h>
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 typedef struct wire wire;
+
+/* What the ranks of one wire have in common. */
+typedef struct {
+    uint64_t words[2];
+} wire_name;
+
+/* Messages keep their order within a channel, and never meet those of another. */
+typedef enum { CHANNEL_DATA, CHANNEL_MEETING, CHANNELS } channel;
 
 /* A message. The wire keeps its own state behind these fields. */
 typedef struct {
@@ -15,25 +24,25 @@ typedef struct {
     void *data;
 } parcel;
 
-/* Names the process that will introduce the ranks to each other. */
-void sim_wire_name(ncclUniqueId *id);
+/* A call that gives NULL or false has failed, and errno says why. */
+bool sim_wire_name(wire_name *name);
+wire *sim_wire_open(wire_name name, int ranks, int rank);
 
-/* Both are collective, and block. A split gives NULL for no colour. */
-ncclResult_t sim_wire_open(wire **line, const ncclUniqueId *id, int ranks, int rank);
-ncclResult_t sim_wire_split(wire *line, int color, int key, wire **part, int *ranks, int *rank);
+/* Ends all sending. The result says whether each rank that has sent to this one has done so too. */
+bool sim_wire_hang_up(wire *line);
 
-/* Without `drained`, messages may still be under way. */
-void sim_wire_close(wire *line, bool drained);
+/* Its parcels must have been dropped. NULL does nothing. */
+void sim_wire_close(wire *line);
 
-/* Sends a copy of the bytes. It is delivered only once the peer has asked for it. */
-parcel *sim_wire_send(wire *line, int peer, int label, const void *data, size_t bytes);
+/* Sends a copy of the bytes. It is delivered only once the peer has received it. */
+parcel *sim_wire_send(wire *line, channel way, int peer, parcel content);
 
-/* Begins to receive the peer's next message, if it has come. False without memory. */
-bool sim_wire_receive(wire *line, int peer, parcel **next);
+/* Begins to receive the peer's next message, if it has come. */
+bool sim_wire_receive(wire *line, channel way, int peer, parcel **next);
 
 bool sim_parcel_delivered(parcel *self);
 
-/* Delivered or not; NULL does nothing. */
+/* NULL does nothing. Dropping one that is under way cuts its connection for good. */
 void sim_parcel_drop(parcel *self);
 
 #endif

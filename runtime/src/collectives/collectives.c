@@ -31,23 +31,24 @@ sp_status sp_shard(sp_comm *comm, const sp_view *whole, const sp_view *part, sp_
 sp_status sp_shard_backward(sp_comm *comm, const sp_view *part, const sp_view *whole,
                             sp_split split, bool divide, cudaStream_t stream) {
     float scale = divide ? 1 / (float)sp_comm_size(comm) : 1;
-    return gather_from(comm, part, whole, split, scale, stream);
+    return sp_comm_leave(comm, gather_from(comm, part, whole, split, scale, stream));
 }
 
 sp_status sp_gather(sp_comm *comm, const sp_view *part, const sp_view *whole, sp_split split,
                     cudaStream_t stream) {
-    return gather_from(comm, part, whole, split, 1, stream);
+    return sp_comm_leave(comm, gather_from(comm, part, whole, split, 1, stream));
 }
 
 sp_status sp_gather_backward(sp_comm *comm, const sp_view *whole, const sp_view *part,
                              sp_split split, bool sum, bool multiply, cudaStream_t stream) {
     float scale = multiply ? (float)sp_comm_size(comm) : 1;
-    return scatter_to(comm, whole, part, zero_padded(split), sum, scale, stream);
+    sp_status status = scatter_to(comm, whole, part, zero_padded(split), sum, scale, stream);
+    return sum ? sp_comm_leave(comm, status) : status;
 }
 
 sp_status sp_all_gather(sp_comm *comm, const sp_view *part, const sp_view *whole, sp_split split,
                         cudaStream_t stream) {
-    return gather_from(comm, part, whole, split, 1, stream);
+    return sp_gather(comm, part, whole, split, stream);
 }
 
 sp_status sp_all_gather_backward(sp_comm *comm, const sp_view *whole, const sp_view *part,
@@ -57,7 +58,7 @@ sp_status sp_all_gather_backward(sp_comm *comm, const sp_view *whole, const sp_v
 
 sp_status sp_reduce_scatter(sp_comm *comm, const sp_view *whole, const sp_view *part,
                             sp_split split, cudaStream_t stream) {
-    return scatter_to(comm, whole, part, split, true, 1, stream);
+    return sp_comm_leave(comm, scatter_to(comm, whole, part, split, true, 1, stream));
 }
 
 sp_status sp_reduce_scatter_backward(sp_comm *comm, const sp_view *part, const sp_view *whole,
@@ -65,8 +66,8 @@ sp_status sp_reduce_scatter_backward(sp_comm *comm, const sp_view *part, const s
     return sp_all_gather(comm, part, whole, split, stream);
 }
 
-sp_status sp_all_to_all(sp_comm *comm, const sp_view *in, const sp_view *out, sp_split scatter,
-                        sp_split gather, cudaStream_t stream) {
+static sp_status all_to_all(sp_comm *comm, const sp_view *in, const sp_view *out, sp_split scatter,
+                            sp_split gather, cudaStream_t stream) {
     sp_exchange exchange = {.scale = 1};
     SP_TRY(sp_layout_part(&exchange.from, in, gather, out));
     SP_TRY(sp_layout_part(&exchange.to, out, scatter, in));
@@ -74,6 +75,11 @@ sp_status sp_all_to_all(sp_comm *comm, const sp_view *in, const sp_view *out, sp
         return sp_fail(SP_ERROR_ARGUMENT, "an all-to-all cannot both scatter and gather dim %d",
                        exchange.to.halo.split.dim);
     return sp_exchange_run(comm, &exchange, stream);
+}
+
+sp_status sp_all_to_all(sp_comm *comm, const sp_view *in, const sp_view *out, sp_split scatter,
+                        sp_split gather, cudaStream_t stream) {
+    return sp_comm_leave(comm, all_to_all(comm, in, out, scatter, gather, stream));
 }
 
 sp_status sp_all_to_all_backward(sp_comm *comm, const sp_view *out, const sp_view *in,
@@ -85,18 +91,20 @@ static sp_halo core_of(sp_halo halo) {
     return (sp_halo){.split = zero_padded(halo.split), .length = halo.length};
 }
 
+static sp_status move_halo(sp_comm *comm, const sp_view *part, const sp_view *extended,
+                           sp_halo halo, bool back, cudaStream_t stream) {
+    sp_exchange exchange = {.partial = back, .scale = 1};
+    SP_TRY(sp_layout_extended(back ? &exchange.to : &exchange.from, part, core_of(halo)));
+    SP_TRY(sp_layout_extended(back ? &exchange.from : &exchange.to, extended, halo));
+    return sp_exchange_run(comm, &exchange, stream);
+}
+
 sp_status sp_halo_exchange(sp_comm *comm, const sp_view *part, const sp_view *extended,
                            sp_halo halo, cudaStream_t stream) {
-    sp_exchange exchange = {.scale = 1};
-    SP_TRY(sp_layout_extended(&exchange.from, part, core_of(halo)));
-    SP_TRY(sp_layout_extended(&exchange.to, extended, halo));
-    return sp_exchange_run(comm, &exchange, stream);
+    return sp_comm_leave(comm, move_halo(comm, part, extended, halo, false, stream));
 }
 
 sp_status sp_halo_exchange_backward(sp_comm *comm, const sp_view *extended, const sp_view *part,
                                     sp_halo halo, cudaStream_t stream) {
-    sp_exchange exchange = {.partial = true, .scale = 1};
-    SP_TRY(sp_layout_extended(&exchange.from, extended, halo));
-    SP_TRY(sp_layout_extended(&exchange.to, part, core_of(halo)));
-    return sp_exchange_run(comm, &exchange, stream);
+    return sp_comm_leave(comm, move_halo(comm, part, extended, halo, true, stream));
 }

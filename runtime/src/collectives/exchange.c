@@ -221,6 +221,30 @@ static void free_lists(const Run *run) {
     free(run->addends);
 }
 
+static sp_status check_exchange(const Run *run) {
+    const sp_layout *from = &run->exchange->from, *to = &run->exchange->to;
+    SP_TRY(sp_comm_check_usable(run->comm));
+    SP_TRY(sp_layouts_check(from, to, run->ranks, run->rank));
+    SP_TRY(sp_view_check_writable(to->view));
+    if (run->sums)
+        SP_TRY(sp_view_check_summable(to->view));
+    return to->parted ? sp_view_check_filler(to->view, to->halo.split.pad_value) : SP_OK;
+}
+
+/* An input that the output may overlap is read from a copy. */
+static sp_status run_from_copy(Run *run) {
+    char *scratch;
+    sp_exchange exchange = *run->exchange;
+    SP_TRY(sp_scratch_acquire(&scratch, sp_view_bytes(exchange.from.view), run->stream));
+    sp_view copy = sp_view_packed(exchange.from.view, scratch);
+    sp_status status = sp_view_copy(exchange.from.view, &copy, run->stream);
+    exchange.from.view = &copy;
+    Run aside = *run;
+    aside.exchange = &exchange;
+    return sp_scratch_release(scratch, status == SP_OK ? plan_and_run(&aside) : status,
+                              run->stream);
+}
+
 sp_status sp_exchange_run(sp_comm *comm, const sp_exchange *exchange, cudaStream_t stream) {
     const sp_layout *from = &exchange->from, *to = &exchange->to;
     Run run = {.comm = comm,
@@ -230,13 +254,13 @@ sp_status sp_exchange_run(sp_comm *comm, const sp_exchange *exchange, cudaStream
                .ranks = sp_comm_size(comm),
                .dim = (to->parted ? to : from)->halo.split.dim,
                .sums = exchange->partial || exchange->scale != 1};
-    SP_TRY(sp_comm_check_usable(comm));
-    SP_TRY(sp_layouts_check(from, to, run.ranks, run.rank));
-    if (run.sums)
-        SP_TRY(sp_view_check_summable(to->view));
+    SP_TRY(check_exchange(&run));
+    if (from->parted || exchange->partial)
+        SP_TRY(sp_comm_enter(comm, stream));
     sp_status status = allocate_lists(&run);
     if (status == SP_OK)
-        status = plan_and_run(&run);
+        status =
+            sp_views_may_overlap(from->view, to->view) ? run_from_copy(&run) : plan_and_run(&run);
     free_lists(&run);
     return status;
 }

@@ -12,6 +12,7 @@ typedef struct {
     float scale;
 } sp_exchange;
 
+/* If it communicates, it enters a collective call, which the caller leaves. */
 sp_status sp_exchange_run(sp_comm *comm, const sp_exchange *exchange, cudaStream_t stream);
 
 #endif

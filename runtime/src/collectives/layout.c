@@ -33,6 +33,7 @@ sp_status sp_layout_extended(sp_layout *layout, const sp_view *view, sp_halo hal
 
 sp_status sp_layout_part(sp_layout *layout, const sp_view *view, sp_split split,
                          const sp_view *whole) {
+    SP_TRY(sp_view_check(whole));
     SP_TRY(sp_layout_extended(layout, view, (sp_halo){.split = split}));
     layout->halo.length = whole->shape[layout->halo.split.dim];
     return SP_OK;

@@ -34,14 +34,16 @@ static sp_status copy_bundle(Bundle bundle, bool into_flat, cudaStream_t stream)
 /* A reduce-scatter, then an all-gather: each sum is made once, so all ranks get the same bits. */
 static sp_status reduce_bundle(sp_comm *comm, Bundle bundle, sp_split split, const sp_view *part,
                                float scale, cudaStream_t stream) {
-    sp_exchange scatter = {.partial = true, .scale = scale};
+    sp_exchange scatter = {.partial = true, .scale = scale}, gather = {.scale = 1};
     int64_t padded = part->shape[0] * sp_comm_size(comm);
     sp_view whole = sp_dense_view(bundle.flat.data, part->dtype, 1, &padded);
     SP_TRY(sp_layout_whole(&scatter.from, &bundle.flat));
     SP_TRY(sp_layout_part(&scatter.to, part, split, &bundle.flat));
+    SP_TRY(sp_layout_part(&gather.from, part, split, &whole));
+    SP_TRY(sp_layout_whole(&gather.to, &whole));
     SP_TRY(copy_bundle(bundle, true, stream));
     SP_TRY(sp_exchange_run(comm, &scatter, stream));
-    SP_TRY(sp_all_gather(comm, part, &whole, split, stream));
+    SP_TRY(sp_exchange_run(comm, &gather, stream));
     return copy_bundle(bundle, false, stream);
 }
 
@@ -52,6 +54,7 @@ static sp_status all_reduce(sp_comm *comm, const sp_named_view *members, int cou
         length += sp_view_elements(&members[i].view);
     if (length == 0 || (sp_comm_size(comm) == 1 && scale == 1))
         return sp_comm_check_usable(comm);
+    SP_TRY(sp_comm_enter(comm, stream));
     /* Padding makes the parts equal, and aligned for the widest accesses. */
     sp_split split = {.mode = SP_SPLIT_PADDED, .pad_scale = SP_SUM_LANES};
     sp_span span;
@@ -68,19 +71,36 @@ static sp_status all_reduce(sp_comm *comm, const sp_named_view *members, int cou
                               stream);
 }
 
-sp_status sp_all_reduce(sp_comm *comm, const sp_view *tensor, cudaStream_t stream) {
+static sp_status check_terms(const sp_view *tensor) {
     SP_TRY(sp_view_check(tensor));
-    SP_TRY(sp_view_check_summable(tensor));
+    SP_TRY(sp_view_check_writable(tensor));
+    return sp_view_check_summable(tensor);
+}
+
+static sp_status all_reduce_one(sp_comm *comm, const sp_view *tensor, cudaStream_t stream) {
+    SP_TRY(check_terms(tensor));
     return all_reduce(comm, &(sp_named_view){.view = *tensor}, 1, 1, stream);
+}
+
+sp_status sp_all_reduce(sp_comm *comm, const sp_view *tensor, cudaStream_t stream) {
+    return sp_comm_leave(comm, all_reduce_one(comm, tensor, stream));
+}
+
+static bool lie_alike(const sp_view *a, const sp_view *b) {
+    for (int d = 0; d < a->dims; d++)
+        if (a->shape[d] > 1 && a->stride[d] != b->stride[d])
+            return false;
+    return a->data == b->data;
 }
 
 sp_status sp_all_reduce_backward(sp_comm *comm, const sp_view *out, const sp_view *in,
                                  cudaStream_t stream) {
-    sp_layout from, to;
-    SP_TRY(sp_layout_whole(&from, out));
-    SP_TRY(sp_layout_whole(&to, in));
-    SP_TRY(sp_layouts_check(&from, &to, sp_comm_size(comm), sp_comm_rank(comm)));
-    return out->data == in->data ? SP_OK : sp_view_copy(out, in, stream);
+    (void)comm;
+    sp_exchange copy = {.scale = 1};
+    SP_TRY(sp_layout_whole(&copy.from, out));
+    SP_TRY(sp_layout_whole(&copy.to, in));
+    SP_TRY(sp_layouts_check(&copy.from, &copy.to, 1, 0));
+    return lie_alike(out, in) ? SP_OK : sp_exchange_run(NULL, &copy, stream);
 }
 
 static sp_status broadcast_through(sp_comm *comm, const sp_view *tensor, sp_view packed, int root,
@@ -92,8 +112,18 @@ static sp_status broadcast_through(sp_comm *comm, const sp_view *tensor, sp_view
     return is_root ? SP_OK : sp_view_copy(&packed, tensor, stream);
 }
 
-sp_status sp_broadcast(sp_comm *comm, const sp_view *tensor, int root, cudaStream_t stream) {
+static sp_status check_root(const sp_comm *comm, int root) {
+    if (root < 0 || root >= sp_comm_size(comm))
+        return sp_fail(SP_ERROR_ARGUMENT, "there is no rank %d among %d", root, sp_comm_size(comm));
+    return SP_OK;
+}
+
+static sp_status broadcast(sp_comm *comm, const sp_view *tensor, int root, cudaStream_t stream) {
     SP_TRY(sp_view_check(tensor));
+    SP_TRY(check_root(comm, root));
+    if (sp_comm_rank(comm) != root)
+        SP_TRY(sp_view_check_writable(tensor));
+    SP_TRY(sp_comm_enter(comm, stream));
     if (sp_view_is_dense(tensor) || sp_comm_size(comm) == 1)
         return sp_comm_broadcast_bytes(comm, tensor->data, sp_view_bytes(tensor), root, stream);
     char *scratch;
@@ -103,13 +133,21 @@ sp_status sp_broadcast(sp_comm *comm, const sp_view *tensor, int root, cudaStrea
     return sp_scratch_release(scratch, status, stream);
 }
 
+sp_status sp_broadcast(sp_comm *comm, const sp_view *tensor, int root, cudaStream_t stream) {
+    return sp_comm_leave(comm, broadcast(comm, tensor, root, stream));
+}
+
+static sp_status reduce_to_root(sp_comm *comm, const sp_view *out, const sp_view *in, int root,
+                                cudaStream_t stream) {
+    SP_TRY(check_root(comm, root));
+    SP_TRY(sp_all_reduce_backward(comm, out, in, stream));
+    SP_TRY(all_reduce_one(comm, in, stream));
+    return sp_comm_rank(comm) == root ? SP_OK : sp_view_fill(in, 0, stream);
+}
+
 sp_status sp_broadcast_backward(sp_comm *comm, const sp_view *out, const sp_view *in, int root,
                                 cudaStream_t stream) {
-    if (root < 0 || root >= sp_comm_size(comm))
-        return sp_fail(SP_ERROR_ARGUMENT, "there is no rank %d among %d", root, sp_comm_size(comm));
-    SP_TRY(sp_all_reduce_backward(comm, out, in, stream));
-    SP_TRY(sp_all_reduce(comm, in, stream));
-    return sp_comm_rank(comm) == root ? SP_OK : sp_view_fill(in, 0, stream);
+    return sp_comm_leave(comm, reduce_to_root(comm, out, in, root, stream));
 }
 
 static int by_name(const void *a, const void *b) {
@@ -159,15 +197,15 @@ sp_status sp_broadcast_parameters(sp_comm *comm, const sp_named_view *parameters
     sp_status status = sort_by_name(&sorted, parameters, count);
     status = agree_on(comm, status, sorted, count);
     for (int i = 0; i < count && status == SP_OK; i++)
-        status = sp_broadcast(comm, &sorted[i].view, 0, stream);
+        status = broadcast(comm, &sorted[i].view, 0, stream);
     free(sorted);
-    return status;
+    return sp_comm_leave(comm, status);
 }
 
 static sp_status reduce_by_dtype(sp_comm *comm, sp_named_view *views, int count, float scale,
                                  cudaStream_t stream) {
     for (int i = 0; i < count; i++)
-        if (sp_view_check_summable(&views[i].view) != SP_OK)
+        if (check_terms(&views[i].view) != SP_OK)
             return sp_fail(SP_ERROR_ARGUMENT, "'%s': %s", views[i].name, sp_last_error());
     qsort(views, (size_t)sp_max(count, 0), sizeof *views, by_dtype_then_name);
     for (int first = 0, end = 0; first < count; first = end) {
@@ -185,5 +223,5 @@ sp_status sp_all_reduce_gradients(sp_comm *comm, const sp_named_view *gradients,
     if (status == SP_OK)
         status = reduce_by_dtype(comm, sorted, count, scale, stream);
     free(sorted);
-    return status;
+    return sp_comm_leave(comm, status);
 }

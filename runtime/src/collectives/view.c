@@ -17,6 +17,8 @@ sp_view sp_dense_view(void *data, sp_dtype dtype, int dims, const int64_t *shape
 }
 
 sp_status sp_view_check(const sp_view *view) {
+    if (!view)
+        return sp_fail(SP_ERROR_ARGUMENT, "a view is NULL");
     size_t bytes = sp_dtype_bytes(view->dtype);
     if (view->dims < 0 || view->dims > SP_MAX_DIMS)
         return sp_fail(SP_ERROR_ARGUMENT, "a view has 0 to %d dims, not %d", SP_MAX_DIMS,
@@ -37,6 +39,40 @@ sp_status sp_view_check_summable(const sp_view *view) {
         return sp_fail(SP_ERROR_ARGUMENT, "only f32, f16 and bf16 can be summed or scaled, not %s",
                        sp_dtype_name(view->dtype));
     return SP_OK;
+}
+
+typedef struct {
+    uintptr_t start, end;
+} Hull;
+
+/* Of a view that is not empty. */
+static Hull hull_of(const sp_view *view) {
+    uintptr_t bytes = sp_dtype_bytes(view->dtype);
+    Hull hull = {(uintptr_t)view->data, (uintptr_t)view->data + bytes};
+    for (int d = 0; d < view->dims; d++)
+        *(view->stride[d] < 0 ? &hull.start : &hull.end) +=
+            (uintptr_t)(view->shape[d] - 1) * (uintptr_t)view->stride[d] * bytes;
+    return hull;
+}
+
+sp_status sp_view_check_writable(const sp_view *view) {
+    if (sp_view_elements(view) == 0)
+        return SP_OK;
+    Hull hull = hull_of(view);
+    bool crowded = sp_view_bytes(view) > hull.end - hull.start;
+    for (int d = 0; d < view->dims; d++)
+        crowded |= view->shape[d] > 1 && view->stride[d] == 0;
+    if (crowded)
+        return sp_fail(SP_ERROR_ARGUMENT, "an output with the strides %s overlaps itself",
+                       sp_format_shape(view->dims, view->stride).text);
+    return SP_OK;
+}
+
+bool sp_views_may_overlap(const sp_view *a, const sp_view *b) {
+    if (sp_view_elements(a) == 0 || sp_view_elements(b) == 0)
+        return false;
+    Hull first = hull_of(a), second = hull_of(b);
+    return first.start < second.end && second.start < first.end;
 }
 
 int64_t sp_view_elements(const sp_view *view) {
@@ -94,6 +130,11 @@ static sp_status encode(double value, sp_dtype dtype, uint64_t *word) {
                        value);
     *word = dtype == SP_BOOL ? value != 0 : (uint64_t)(int64_t)value;
     return SP_OK;
+}
+
+sp_status sp_view_check_filler(const sp_view *view, double value) {
+    uint64_t word;
+    return encode(value, view->dtype, &word);
 }
 
 sp_status sp_view_fill(const sp_view *view, double value, cudaStream_t stream) {

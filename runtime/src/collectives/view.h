@@ -7,6 +7,13 @@
 
 sp_status sp_view_check(const sp_view *view);
 sp_status sp_view_check_summable(const sp_view *view);
+sp_status sp_view_check_filler(const sp_view *view, double value);
+
+/* Fails if two of its elements lie in one place, as far as that is plain from its strides. */
+sp_status sp_view_check_writable(const sp_view *view);
+
+/* Whether the bytes from the first to the last of one meet those of the other. */
+bool sp_views_may_overlap(const sp_view *a, const sp_view *b);
 
 int64_t sp_view_elements(const sp_view *view);
 size_t sp_view_bytes(const sp_view *view);

@@ -4,6 +4,7 @@
 #include "fail_cuda.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MESSAGE_BYTES = 16384 };
@@ -50,6 +51,29 @@ sp_status sp_mailbox_gather(sp_comm *comm, const void *mine, size_t bytes) {
     return collect(comm, (size_t)comm->size * bytes);
 }
 
+static int list_greetings(const sp_comm *comm, const bool *peers, char *bytes,
+                          sp_message *messages) {
+    int count = 0;
+    for (int peer = 0; peer < comm->size; peer++)
+        if (peers[peer])
+            messages[count++] = (sp_message){peer, bytes + peer, 1};
+    return count;
+}
+
+sp_status sp_comm_greet(sp_comm *comm, const bool *sends_to, const bool *receives_from) {
+    const sp_mailbox *mailbox = &comm->mailbox;
+    sp_message *out = calloc(2 * (size_t)comm->size, sizeof *out);
+    if (!out)
+        return sp_comm_guard(comm, sp_fail_memory());
+    sp_message *in = out + comm->size;
+    int sends = list_greetings(comm, sends_to, mailbox->device, out);
+    int receives = list_greetings(comm, receives_from, (char *)mailbox->device + comm->size, in);
+    sp_status status = sp_comm_exchange(comm, out, sends, in, receives, mailbox->stream);
+    free(out);
+    return sp_comm_guard(comm,
+                         status == SP_OK ? sp_comm_await_stream(comm, mailbox->stream) : status);
+}
+
 /* Leaves the last error of `root` in each rank's mailbox. */
 static sp_status broadcast_error(sp_comm *comm, int root) {
     const sp_mailbox *mailbox = &comm->mailbox;
@@ -85,9 +109,10 @@ sp_status sp_comm_agree(sp_comm *comm, sp_status mine, const uint64_t *fingerpri
                         const char *const *what, int count) {
     if (sp_comm_size(comm) == 1 || sp_comm_aborted(comm))
         return mine != SP_OK ? mine : sp_comm_check_usable(comm);
-    if (count > SP_MAX_FINGERPRINTS)
-        return sp_fail(SP_ERROR_ARGUMENT, "at most %d fingerprints can be compared",
+    if (mine == SP_OK && (count > SP_MAX_FINGERPRINTS || (count > 0 && !(fingerprints && what))))
+        mine = sp_fail(SP_ERROR_ARGUMENT, "agreeing takes at most %d fingerprints, each named",
                        SP_MAX_FINGERPRINTS);
+    SP_TRY(sp_comm_catch_up(comm));
     Ballot ballot = {.status = mine};
     for (int i = 0; i < count && mine == SP_OK; i++)
         ballot.fingerprints[i] = fingerprints[i];

@@ -9,9 +9,11 @@ typedef struct {
     int send_count, receive_count;
 } sp_round;
 
-/* The caller checks the arguments, and aborts the communicator if a call fails. */
+/* The caller checks the arguments, and aborts the communicator if a call fails. Only of the three
+ * that move data does SP_ERROR_ARGUMENT mean that nothing was sent, and all is well. */
 typedef struct {
     sp_transport transport;
+    sp_status (*check_stream)(cudaStream_t stream);
     sp_status (*exchange)(sp_comm *comm, sp_round round, cudaStream_t stream);
 
     /* Optional: without them, these are exchanges. */
@@ -20,6 +22,9 @@ typedef struct {
 
     /* Optional: reports the failure of work enqueued earlier. */
     sp_status (*check)(sp_comm *comm);
+
+    /* Collective; blocks. Whether all ranks pass one word. It can meet no call but itself. */
+    sp_status (*compare)(sp_comm *comm, uint64_t word, bool *same);
 
     /* Gives `group` its backend. A rank that joins no group takes part, and passes NULL. */
     sp_status (*split)(sp_comm *comm, int color, sp_comm *group);
@@ -36,6 +41,8 @@ typedef struct {
     void *device, *host;
 } sp_mailbox;
 
+typedef enum { SP_OUTSIDE, SP_ENTERED, SP_SENT } sp_progress;
+
 struct sp_comm {
     int rank, size;
     double timeout_seconds;
@@ -43,12 +50,20 @@ struct sp_comm {
     const sp_backend *backend; /* NULL for one rank, and once aborted */
     void *state;
     sp_transport transport;
+    int multiprocessors; /* that an exchange may take */
     sp_mailbox mailbox;
+
+    sp_progress progress; /* of the present collective call */
+    uint64_t calls;
+    uint64_t refusals; /* a fingerprint of those that the others have yet to hear of, or 0 */
 };
 
 /* A communicator that has no backend yet, and no mailbox. */
 sp_status sp_comm_new(sp_comm **comm, int rank, int size, const sp_comm_options *options);
 void sp_comm_attach(sp_comm *comm, const sp_backend *backend, void *state);
+
+/* That of the options; if they leave it open, that of the environment. */
+sp_status sp_comm_requested_transport(const sp_comm_options *options, sp_transport *transport);
 
 /* Passes `status` on; if it is a failure, first destroys *comm and sets it to NULL. */
 sp_status sp_comm_keep_if_ok(sp_comm **comm, sp_status status);
@@ -59,11 +74,18 @@ sp_status sp_comm_guard(sp_comm *comm, sp_status status);
 /* Fails if the communicator is aborted. */
 sp_status sp_comm_check_usable(const sp_comm *comm);
 
+/* Blocks if this rank has refused a call, until it knows that all have. */
+sp_status sp_comm_catch_up(sp_comm *comm);
+
 /* Whether this process has aborted a communicator, so that other ranks may be lost. */
 bool sp_comm_any_aborted(void);
 
-/* Polls until done, or fails at the timeout with a message that names `what`. */
+/* Polls until done. If the time runs out first, it gives SP_ERROR_TIMEOUT and no message. */
 typedef sp_status sp_poll(void *context, bool *done);
+sp_status sp_poll_for(double seconds, sp_poll *poll, void *context);
+
+/* These fail at the timeout, or at once, with a message that names `what`. */
+sp_status sp_comm_time_out(const sp_comm *comm, const char *what);
 sp_status sp_comm_await(const sp_comm *comm, sp_poll *poll, void *context, const char *what);
 sp_status sp_comm_await_stream(sp_comm *comm, cudaStream_t stream);
 

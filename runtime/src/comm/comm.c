@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 static atomic_bool any_aborted;
 
@@ -21,6 +22,22 @@ sp_status sp_comm_create(sp_comm **comm, const sp_comm_options *options) {
     return sp_comm_new(comm, 0, 1, options);
 }
 #endif
+
+sp_status sp_comm_requested_transport(const sp_comm_options *options, sp_transport *transport) {
+    static const char *const names[] = {[SP_TRANSPORT_AUTO] = "auto",
+                                        [SP_TRANSPORT_NCCL] = "nccl",
+                                        [SP_TRANSPORT_STAGED] = "staged",
+                                        [SP_TRANSPORT_NCCL_SHARED] = "nccl_shared"};
+    const char *name = getenv("SPGEN_TRANSPORT");
+    *transport = options ? options->transport : SP_TRANSPORT_AUTO;
+    if (*transport != SP_TRANSPORT_AUTO || !name || !*name)
+        return SP_OK;
+    for (; *transport <= SP_TRANSPORT_NCCL_SHARED; ++*transport)
+        if (names[*transport] && strcmp(name, names[*transport]) == 0)
+            return SP_OK;
+    return sp_fail(SP_ERROR_ARGUMENT,
+                   "SPGEN_TRANSPORT is '%s', not auto, nccl, nccl_shared or staged", name);
+}
 
 void sp_comm_attach(sp_comm *comm, const sp_backend *backend, void *state) {
     comm->backend = backend;
@@ -83,6 +100,10 @@ sp_transport sp_comm_transport(const sp_comm *comm) {
     return comm ? comm->transport : SP_TRANSPORT_NONE;
 }
 
+int sp_comm_multiprocessors(const sp_comm *comm) {
+    return comm ? comm->multiprocessors : 0;
+}
+
 bool sp_comm_aborted(const sp_comm *comm) {
     return comm && comm->aborted;
 }
@@ -112,7 +133,7 @@ static sp_status split(sp_comm **group, sp_comm *parent, int color) {
 
 sp_status sp_comm_split(sp_comm **group, sp_comm *parent, int color) {
     *group = NULL;
-    SP_TRY(sp_comm_check_usable(parent));
+    SP_TRY(sp_comm_catch_up(parent));
     if (sp_comm_size(parent) == 1)
         return SP_OK;
     sp_status status = sp_comm_guard(parent, split(group, parent, color));

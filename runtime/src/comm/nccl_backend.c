@@ -1,22 +1,31 @@
-/* The NCCL transport. Its communicators are non-blocking, so that every wait has a deadline. */
+/* The NCCL transport. Our communicators block, since NCCL starts a thread for each group of one
+ * that does not; a watchdog gives their calls a deadline. An adopted one may be of either kind. */
 #include "comm/nccl_backend.h"
+#include "comm/nccl_errand.h"
+#include "comm/watchdog.h"
 #include "fail.h"
-#include <spgen/comm_nccl.h>
 
-#include <pthread.h>
-#include <stdatomic.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <time.h>
+#include <string.h>
+
+enum {
+    DEFAULT_BLOCKS = 8, /* that an exchange may take; each fills a multiprocessor */
+    MOST_BLOCKS = 64,
+    ABORT_PATIENCE_SECONDS = 5
+};
 
 typedef struct {
     ncclComm_t nccl;
     bool adopted;
+    sp_watchdog *watchdog;
+    int turns[]; /* by peer: its messages so far, while a group is picked */
 } State;
 
 static const sp_backend backend;
 
 static ncclComm_t nccl_of(const sp_comm *comm) {
-    /* After ncclCommSplit(), one of NCCL's threads writes it. */
+    /* After ncclCommSplit(), one of NCCL's threads may write it. */
     return ((const volatile State *)comm->state)->nccl;
 }
 
@@ -24,16 +33,20 @@ static bool failed(ncclResult_t result) {
     return result != ncclSuccess && result != ncclInProgress;
 }
 
-static sp_status status_of(ncclResult_t result) {
-    return failed(result) ? sp_fail(SP_ERROR_COMM, "NCCL: %s", ncclGetErrorString(result)) : SP_OK;
+sp_status sp_nccl_status(ncclResult_t result) {
+    if (!failed(result))
+        return SP_OK;
+    const char *reason = ncclGetLastError(NULL);
+    return sp_fail(SP_ERROR_COMM, "NCCL: %s%s%s", ncclGetErrorString(result), *reason ? ": " : "",
+                   reason);
 }
 
 static sp_status poll_nccl(void *comm, bool *done) {
     ncclResult_t state = ncclInProgress;
     if (nccl_of(comm))
-        SP_TRY(status_of(ncclCommGetAsyncError(nccl_of(comm), &state)));
+        SP_TRY(sp_nccl_status(ncclCommGetAsyncError(nccl_of(comm), &state)));
     *done = state == ncclSuccess;
-    return status_of(state);
+    return sp_nccl_status(state);
 }
 
 static sp_status check(sp_comm *comm) {
@@ -41,10 +54,35 @@ static sp_status check(sp_comm *comm) {
     return poll_nccl(comm, &done);
 }
 
+/* ncclCommAbort() stops the kernels, but then waits until every graph that uses the communicator is
+ * destroyed, which the caller can do only after we return. */
+static void stop_nccl(void *data) {
+    const State *state = data;
+    if (state->nccl)
+        sp_nccl_end_aside(ncclCommAbort, state->nccl, ABORT_PATIENCE_SECONDS);
+}
+
+static void abort_nccl(sp_comm *comm) {
+    State *state = comm->state;
+    if (!sp_watchdog_stop(state->watchdog))
+        stop_nccl(state);
+    free(state);
+}
+
+/* A call that may block lies between these two. */
+static ncclComm_t begin(const sp_comm *comm) {
+    sp_watchdog_arm(((State *)comm->state)->watchdog, comm->timeout_seconds);
+    return nccl_of(comm);
+}
+
 /* A call that is still in progress has not enqueued its work, so nothing may follow it yet. */
 static sp_status complete(sp_comm *comm, ncclResult_t result) {
-    SP_TRY(status_of(result));
-    return sp_comm_await(comm, poll_nccl, comm, "NCCL");
+    if (sp_watchdog_disarm(((State *)comm->state)->watchdog))
+        return sp_comm_time_out(comm, "NCCL");
+    if (result == ncclInProgress)
+        return sp_comm_await(comm, poll_nccl, comm, "NCCL");
+    sp_status status = sp_nccl_status(result);
+    return result == ncclInvalidArgument ? SP_ERROR_ARGUMENT : status;
 }
 
 /* A non-blocking communicator launches from a thread of its own, where that handle would name
@@ -55,52 +93,81 @@ static sp_status check_stream(cudaStream_t stream) {
     return SP_OK;
 }
 
-static ncclResult_t post(ncclComm_t nccl, sp_round round, cudaStream_t stream) {
-    ncclResult_t result = ncclSuccess;
-    for (int i = 0; i < round.send_count && !failed(result); i++) {
-        sp_message send = round.sends[i];
-        if (send.bytes > 0)
-            result = ncclSend(send.data, send.bytes, ncclUint8, send.peer, nccl, stream);
+typedef struct {
+    int number;
+    bool more; /* some peer has messages left for later groups */
+    ncclResult_t result;
+} Group;
+
+/* Group n takes the nth message of each peer, so both ends of a message put it in the same one. */
+static void post(State *state, Group *group, const sp_message *messages, int count, bool sending,
+                 cudaStream_t stream) {
+    for (int i = 0; i < count; i++)
+        state->turns[messages[i].peer] = 0;
+    for (int i = 0; i < count && !failed(group->result); i++) {
+        sp_message each = messages[i];
+        int turn = each.bytes ? state->turns[each.peer]++ : -1;
+        group->more |= turn > group->number;
+        if (turn != group->number)
+            continue;
+        group->result =
+            sending ? ncclSend(each.data, each.bytes, ncclUint8, each.peer, state->nccl, stream)
+                    : ncclRecv(each.data, each.bytes, ncclUint8, each.peer, state->nccl, stream);
     }
-    for (int i = 0; i < round.receive_count && !failed(result); i++) {
-        sp_message receive = round.receives[i];
-        if (receive.bytes > 0)
-            result = ncclRecv(receive.data, receive.bytes, ncclUint8, receive.peer, nccl, stream);
-    }
-    return result;
 }
 
-static sp_status exchange(sp_comm *comm, sp_round round, cudaStream_t stream) {
-    SP_TRY(check_stream(stream));
-    SP_TRY(status_of(ncclGroupStart()));
-    ncclResult_t posted = post(nccl_of(comm), round, stream);
+static sp_status run_group(sp_comm *comm, sp_round round, Group *group, cudaStream_t stream) {
+    SP_TRY(sp_nccl_status(ncclGroupStart()));
+    post(comm->state, group, round.sends, round.send_count, true, stream);
+    post(comm->state, group, round.receives, round.receive_count, false, stream);
+    begin(comm);
     ncclResult_t ended = ncclGroupEnd();
-    return complete(comm, failed(posted) ? posted : ended);
+    return complete(comm, failed(group->result) ? group->result : ended);
+}
+
+/* Before NCCL 2.29.2, several messages to a peer on another host may hang in one group. */
+static sp_status exchange(sp_comm *comm, sp_round round, cudaStream_t stream) {
+    for (int number = 0;; number++) {
+        Group group = {.number = number};
+        sp_status status = run_group(comm, round, &group, stream);
+        if (status == SP_ERROR_ARGUMENT && number > 0)
+            return SP_ERROR_COMM; /* no refusal, since part of the round is under way */
+        if (status != SP_OK || !group.more)
+            return status;
+    }
 }
 
 static sp_status all_gather(sp_comm *comm, void *data, size_t bytes, cudaStream_t stream) {
-    SP_TRY(check_stream(stream));
     const char *mine = (char *)data + (size_t)comm->rank * bytes;
-    return complete(comm, ncclAllGather(mine, data, bytes, ncclUint8, nccl_of(comm), stream));
+    return complete(comm, ncclAllGather(mine, data, bytes, ncclUint8, begin(comm), stream));
 }
 
 static sp_status broadcast(sp_comm *comm, void *data, size_t bytes, int root, cudaStream_t stream) {
-    SP_TRY(check_stream(stream));
-    return complete(comm, ncclBroadcast(data, data, bytes, ncclUint8, root, nccl_of(comm), stream));
+    return complete(comm, ncclBroadcast(data, data, bytes, ncclUint8, root, begin(comm), stream));
+}
+
+/* NCCL lets this variable override the configuration. */
+static int exchange_blocks(void) {
+    const char *text = getenv("NCCL_MAX_CTAS");
+    long blocks = text ? strtol(text, NULL, 0) : 0;
+    return blocks <= 0 ? DEFAULT_BLOCKS : blocks < MOST_BLOCKS ? (int)blocks : MOST_BLOCKS;
+}
+
+static ncclConfig_t configure(void) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 1;
+    config.maxCTAs = exchange_blocks();
+    config.cgaClusterSize = 0; /* a cluster would need its free multiprocessors side by side */
+    return config;
 }
 
 static sp_status attach(sp_comm *comm, State **state) {
-    *state = calloc(1, sizeof **state);
+    *state = calloc(1, sizeof **state + (size_t)comm->size * sizeof(int));
     if (!*state)
         return sp_fail_memory();
     sp_comm_attach(comm, &backend, *state);
-    return SP_OK;
-}
-
-static ncclConfig_t non_blocking(void) {
-    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.blocking = 0;
-    return config;
+    comm->multiprocessors = exchange_blocks();
+    return sp_watchdog_start(&(*state)->watchdog, stop_nccl, *state);
 }
 
 static sp_status split(sp_comm *comm, int color, sp_comm *group) {
@@ -109,102 +176,77 @@ static sp_status split(sp_comm *comm, int color, sp_comm *group) {
     State *state = NULL;
     if (group)
         SP_TRY(attach(group, &state));
-    ncclConfig_t config = non_blocking();
-    SP_TRY(complete(comm, ncclCommSplit(nccl_of(comm), group ? color : NCCL_SPLIT_NOCOLOR,
-                                        comm->rank, group ? &state->nccl : &no_group, &config)));
-    return group ? complete(group, ncclSuccess) : SP_OK;
+    ncclConfig_t config = configure();
+    SP_TRY(complete(comm, ncclCommSplit(begin(comm), group ? color : NCCL_SPLIT_NOCOLOR, comm->rank,
+                                        group ? &state->nccl : &no_group, &config)));
+    return group ? sp_comm_await(group, poll_nccl, group, "NCCL") : SP_OK;
+}
+
+/* Of NCCL's calls, only a split goes from host to host, where it can meet no pending exchange. */
+static sp_status compare(sp_comm *comm, uint64_t word, bool *same) {
+    sp_comm *alike;
+    int count = 0;
+    SP_TRY(sp_comm_new(&alike, 0, 1, &(sp_comm_options){.timeout_seconds = comm->timeout_seconds}));
+    sp_status status = sp_comm_guard(comm, split(comm, (int)(word & INT_MAX), alike));
+    if (status == SP_OK)
+        status = sp_nccl_status(ncclCommCount(nccl_of(alike), &count));
+    *same = count == comm->size;
+    sp_comm_guard(alike, status);
+    sp_comm_destroy(alike);
+    return status;
+}
+
+static sp_status await_errand(const sp_comm *comm, ncclResult_t result, const char *what) {
+    return result == ncclInProgress ? sp_comm_time_out(comm, what) : sp_nccl_status(result);
+}
+
+/* Either call can wait for a stalled peer. After the second there is nothing left to abort. */
+static sp_status destroy_nccl(sp_comm *comm, State *state) {
+    static const char what[] = "the others to leave";
+    double seconds = comm->timeout_seconds;
+    SP_TRY(await_errand(comm, sp_nccl_end_aside(ncclCommFinalize, state->nccl, seconds), what));
+    ncclComm_t nccl = state->nccl;
+    state->nccl = NULL;
+    return await_errand(comm, sp_nccl_end_aside(ncclCommDestroy, nccl, seconds), what);
 }
 
 static sp_status close_nccl(sp_comm *comm) {
     State *state = comm->state;
-    if (!state->adopted) {
-        SP_TRY(complete(comm, ncclCommFinalize(state->nccl)));
-        ncclCommDestroy(state->nccl);
-    }
+    if (!state->adopted && state->nccl)
+        SP_TRY(destroy_nccl(comm, state));
+    sp_watchdog_stop(state->watchdog);
     free(state);
     return SP_OK;
 }
 
-typedef struct {
-    ncclComm_t nccl;
-    atomic_bool left; /* by one of the two threads; the other frees this */
-} Abort;
-
-static void *run_abort(void *data) {
-    Abort *job = data;
-    ncclCommAbort(job->nccl);
-    if (atomic_exchange(&job->left, true))
-        free(job);
-    return NULL;
-}
-
-/* ncclCommAbort() stops the kernels, but then waits until every graph that uses the communicator is
- * destroyed, which the caller can do only after we return. So another thread does the waiting. */
-static void abort_aside(ncclComm_t nccl) {
-    enum { PATIENCE_MILLISECONDS = 5000 };
-    pthread_t thread;
-    Abort *job = malloc(sizeof *job);
-    if (job)
-        *job = (Abort){.nccl = nccl};
-    if (!job || pthread_create(&thread, NULL, run_abort, job) != 0) {
-        free(job);
-        ncclCommAbort(nccl);
-        return;
-    }
-    for (int waited = 0; waited < PATIENCE_MILLISECONDS && !job->left; waited++)
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    if (!atomic_exchange(&job->left, true)) {
-        pthread_detach(thread);
-        return;
-    }
-    pthread_join(thread, NULL);
-    free(job);
-}
-
-static void abort_nccl(sp_comm *comm) {
-    if (nccl_of(comm))
-        abort_aside(nccl_of(comm));
-    free(comm->state);
-}
-
 static const sp_backend backend = {
     .transport = SP_TRANSPORT_NCCL,
+    .check_stream = check_stream,
     .exchange = exchange,
     .all_gather = all_gather,
     .broadcast = broadcast,
     .check = check,
+    .compare = compare,
     .split = split,
     .close = close_nccl,
     .abort = abort_nccl,
 };
 
-sp_status sp_nccl_new_id(ncclUniqueId *id) {
-    return status_of(ncclGetUniqueId(id));
+sp_status sp_nccl_connect(sp_comm *comm, const sp_comm_id *id) {
+    _Static_assert(sizeof(sp_comm_id) == sizeof(ncclUniqueId), "an id is NCCL's");
+    State *state;
+    ncclUniqueId unique;
+    memcpy(&unique, id, sizeof unique);
+    SP_TRY(attach(comm, &state));
+    ncclResult_t result = sp_nccl_init_aside(&state->nccl, comm->size, unique, comm->rank,
+                                             configure(), comm->timeout_seconds);
+    return await_errand(comm, result, "the others to join");
 }
 
-sp_status sp_nccl_connect(sp_comm *comm, const ncclUniqueId *id) {
+sp_status sp_nccl_adopt(sp_comm *comm, ncclComm_t nccl) {
     State *state;
     SP_TRY(attach(comm, &state));
-    ncclConfig_t config = non_blocking();
-    return complete(comm,
-                    ncclCommInitRankConfig(&state->nccl, comm->size, *id, comm->rank, &config));
-}
-
-static sp_status adopt(sp_comm *comm, ncclComm_t nccl) {
-    State *state;
-    SP_TRY(sp_mailbox_open(comm));
-    SP_TRY(attach(comm, &state));
-    *state = (State){.nccl = nccl, .adopted = true};
+    state->adopted = true;
+    state->nccl = nccl;
     return SP_OK;
-}
-
-sp_status sp_comm_from_nccl(sp_comm **comm, ncclComm_t nccl, const sp_comm_options *options) {
-    int rank, size;
-    *comm = NULL;
-    if (options && options->transport == SP_TRANSPORT_STAGED)
-        return sp_fail(SP_ERROR_ARGUMENT, "the staged transport needs an MPI communicator");
-    SP_TRY(status_of(ncclCommUserRank(nccl, &rank)));
-    SP_TRY(status_of(ncclCommCount(nccl, &size)));
-    SP_TRY(sp_comm_new(comm, rank, size, options));
-    return sp_comm_keep_if_ok(comm, adopt(*comm, nccl));
 }

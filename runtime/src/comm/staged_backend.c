@@ -13,6 +13,7 @@ typedef struct {
     MPI_Comm mpi;
     char *staging; /* pinned */
     size_t staging_bytes;
+    uint64_t words[2]; /* being compared; MPI may write them after a timeout */
 } State;
 
 typedef struct {
@@ -66,6 +67,20 @@ sp_status sp_staged_gather(sp_comm *comm, void *all, int bytes_per_rank) {
     SP_TRY(sp_mpi_status(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, bytes_per_rank, MPI_BYTE,
                                         state->mpi, &request)));
     return await_requests(comm, (Requests){&request, 1});
+}
+
+/* The data goes by sends and receives, which MPI keeps apart from its collectives. The words are
+ * all the same if no bit is both set in one and clear in another. */
+static sp_status compare(sp_comm *comm, uint64_t word, bool *same) {
+    State *state = comm->state;
+    MPI_Request request;
+    state->words[0] = word;
+    state->words[1] = ~word;
+    SP_TRY(sp_mpi_status(MPI_Iallreduce(MPI_IN_PLACE, state->words, 2, MPI_UINT64_T, MPI_BOR,
+                                        state->mpi, &request)));
+    SP_TRY(await_requests(comm, (Requests){&request, 1}));
+    *same = (state->words[0] & state->words[1]) == 0;
+    return SP_OK;
 }
 
 /* MPI_Comm_split() has no non-blocking form, but every rank has just been heard from. */
@@ -130,7 +145,7 @@ static sp_status transfer(sp_comm *comm, sp_round round, Requests requests) {
     return await_requests(comm, requests);
 }
 
-static sp_status refuse_capture(cudaStream_t stream) {
+static sp_status check_stream(cudaStream_t stream) {
     enum cudaStreamCaptureStatus capture;
     SP_TRY_CUDA(cudaStreamIsCapturing(stream, &capture));
     if (capture != cudaStreamCaptureStatusNone)
@@ -142,7 +157,6 @@ static sp_status exchange(sp_comm *comm, sp_round round, cudaStream_t stream) {
     State *state = comm->state;
     size_t sent = total_bytes(round.sends, round.send_count);
     size_t bytes = sent + total_bytes(round.receives, round.receive_count);
-    SP_TRY(refuse_capture(stream));
     SP_TRY(reserve(state, bytes));
     SP_TRY(
         stage(comm, state->staging, round.sends, round.send_count, cudaMemcpyDeviceToHost, stream));
@@ -175,7 +189,9 @@ static void abort_staged(sp_comm *comm) {
 
 static const sp_backend backend = {
     .transport = SP_TRANSPORT_STAGED,
+    .check_stream = check_stream,
     .exchange = exchange,
+    .compare = compare,
     .split = split,
     .close = close_staged,
     .abort = abort_staged,

@@ -15,7 +15,7 @@ typedef struct {
     sp_status status;
     char error[256];
     cudaUUID_t gpu;
-    ncclUniqueId id; /* rank 0's counts */
+    sp_comm_id id; /* rank 0's counts */
 } Card;
 
 static sp_status swap_cards(sp_comm *comm, Card *cards) {
@@ -79,8 +79,11 @@ static sp_status detach(sp_comm *comm) {
 }
 
 static sp_status switch_to_nccl(sp_comm *comm, Card *cards) {
+    if (cards[0].requested == SP_TRANSPORT_NCCL_SHARED)
+        SP_TRY(sp_nccl_allow_sharing());
+    SP_TRY(sp_nccl_check_version());
     if (comm->rank == 0)
-        SP_TRY(sp_nccl_new_id(&cards[0].id));
+        SP_TRY(sp_comm_new_id(&cards[0].id));
     SP_TRY(swap_cards(comm, cards));
     SP_TRY(detach(comm));
     return sp_nccl_connect(comm, &cards[0].id);
@@ -93,11 +96,14 @@ static sp_status choose_transport(sp_comm *comm, Card *cards) {
         return detach(comm);
     if (requested == SP_TRANSPORT_STAGED || (requested == SP_TRANSPORT_AUTO && sharer))
         return SP_OK;
+    if (requested == SP_TRANSPORT_NCCL_SHARED)
+        return sp_comm_guard(comm, switch_to_nccl(comm, cards));
     if (requested != SP_TRANSPORT_AUTO && requested != SP_TRANSPORT_NCCL)
         return sp_fail(SP_ERROR_ARGUMENT, "%d ranks need a transport", comm->size);
     if (sharer)
         return sp_fail(SP_ERROR_ARGUMENT,
-                       "rank %d shares its GPU, which NCCL refuses; use the staged transport",
+                       "rank %d shares its GPU, which NCCL refuses; use the staged transport, "
+                       "or for a test nccl_shared",
                        sharer);
     return sp_comm_guard(comm, switch_to_nccl(comm, cards));
 }
@@ -120,8 +126,9 @@ static sp_status start(sp_comm **comm, MPI_Comm mpi, const sp_comm_options *opti
     int rank, size;
     SP_TRY(sp_mpi_status(MPI_Comm_rank(mpi, &rank)));
     SP_TRY(sp_mpi_status(MPI_Comm_size(mpi, &size)));
+    sp_transport requested;
+    SP_TRY(sp_comm_requested_transport(options, &requested));
     SP_TRY(sp_comm_new(comm, rank, size, options));
-    sp_transport requested = options ? options->transport : SP_TRANSPORT_AUTO;
     return sp_comm_keep_if_ok(comm, connect_ranks(*comm, mpi, requested, select));
 }
 

@@ -14,6 +14,12 @@ static sp_status check_peers(const sp_comm *comm, const sp_message *messages, in
     return SP_OK;
 }
 
+static sp_status conclude(sp_comm *comm, sp_status status) {
+    if (status == SP_OK && comm->progress == SP_ENTERED)
+        comm->progress = SP_SENT;
+    return status == SP_ERROR_ARGUMENT ? status : sp_comm_guard(comm, status);
+}
+
 sp_status sp_comm_exchange(sp_comm *comm, const sp_message *sends, int send_count,
                            const sp_message *receives, int receive_count, cudaStream_t stream) {
     SP_TRY(sp_comm_check_usable(comm));
@@ -22,7 +28,7 @@ sp_status sp_comm_exchange(sp_comm *comm, const sp_message *sends, int send_coun
     if (send_count <= 0 && receive_count <= 0)
         return SP_OK;
     sp_round round = {sends, receives, send_count, receive_count};
-    return sp_comm_guard(comm, comm->backend->exchange(comm, round, stream));
+    return conclude(comm, comm->backend->exchange(comm, round, stream));
 }
 
 /* A message for each other rank r, at data + r * step. */
@@ -66,7 +72,7 @@ sp_status sp_comm_all_gather_in_place(sp_comm *comm, void *data, size_t bytes_pe
         return SP_OK;
     if (!comm->backend->all_gather)
         return all_gather_by_exchange(comm, data, bytes_per_rank, stream);
-    return sp_comm_guard(comm, comm->backend->all_gather(comm, data, bytes_per_rank, stream));
+    return conclude(comm, comm->backend->all_gather(comm, data, bytes_per_rank, stream));
 }
 
 sp_status sp_comm_broadcast_bytes(sp_comm *comm, void *data, size_t bytes, int root,
@@ -78,5 +84,5 @@ sp_status sp_comm_broadcast_bytes(sp_comm *comm, void *data, size_t bytes, int r
         return SP_OK;
     if (!comm->backend->broadcast)
         return broadcast_by_exchange(comm, data, bytes, root, stream);
-    return sp_comm_guard(comm, comm->backend->broadcast(comm, data, bytes, root, stream));
+    return conclude(comm, comm->backend->broadcast(comm, data, bytes, root, stream));
 }

@@ -16,6 +16,16 @@ void sp_sim_seed(uint64_t seed);
 /* Device memory in use. */
 size_t sp_sim_allocated_bytes(void);
 
+/* What the host has asked for since the process began. */
+typedef struct {
+    int64_t calls;        /* of CUDA and NCCL, apart from those that only poll */
+    int64_t nccl_groups;  /* each a kernel launch in NCCL */
+    int64_t nccl_threads; /* NCCL starts one at each group's end, unless its communicator blocks */
+    int64_t nccl_peers;   /* that sends and receives have connected, over all communicators */
+} sp_sim_host_counts;
+
+sp_sim_host_counts sp_sim_host_counted(void);
+
 /* Totals of the kernels with one name. A conflict is one pass over the banks beyond the first. */
 typedef struct {
     const char *kernel;

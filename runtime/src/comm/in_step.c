@@ -1,0 +1,46 @@
+/* Keeping the ranks in step when a collective call fails.
+ *
+ * Messages have no tags, so a rank that skips a call would answer the others' with its next one.
+ * It cannot tell whether they skipped it too. So before it sends anything more it asks them, on a
+ * path that no message takes. Those that did not skip never come to answer, and all time out. */
+#include "comm/backend.h"
+#include "fail.h"
+
+sp_status sp_comm_catch_up(sp_comm *comm) {
+    SP_TRY(sp_comm_check_usable(comm));
+    if (sp_comm_size(comm) == 1 || !comm->refusals)
+        return SP_OK;
+    bool same = false;
+    sp_status status = comm->backend->compare(comm, comm->refusals, &same);
+    comm->refusals = 0;
+    if (status == SP_OK && same)
+        return SP_OK;
+    if (status == SP_OK)
+        status = sp_fail(SP_ERROR_MISMATCH, "they refused different calls");
+    sp_set_error("rank %d refused a collective call that not every rank did, so the ranks are out "
+                 "of step (%s)",
+                 comm->rank, sp_last_error());
+    return sp_comm_guard(comm, status);
+}
+
+sp_status sp_comm_enter(sp_comm *comm, cudaStream_t stream) {
+    SP_TRY(sp_comm_check_usable(comm));
+    if (sp_comm_size(comm) == 1 || comm->progress != SP_OUTSIDE)
+        return SP_OK;
+    SP_TRY(comm->backend->check_stream(stream));
+    SP_TRY(sp_comm_catch_up(comm));
+    comm->progress = SP_ENTERED;
+    return SP_OK;
+}
+
+sp_status sp_comm_leave(sp_comm *comm, sp_status status) {
+    if (sp_comm_size(comm) == 1)
+        return status;
+    comm->calls++;
+    if (status != SP_OK && comm->progress == SP_SENT)
+        sp_comm_abort(comm); /* the others are left with half a call */
+    else if (status != SP_OK)
+        comm->refusals = sp_fingerprint(comm->refusals, &comm->calls, sizeof comm->calls) | 1;
+    comm->progress = SP_OUTSIDE;
+    return status;
+}
