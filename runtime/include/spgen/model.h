@@ -88,4 +88,9 @@ sp_status sp_model_profile(sp_model *model, void *const *ports, sp_timing *timin
 }
 #endif
 
+/* A generated file leaves out the fields that its tables have gained since it was written. */
+#ifdef SPGEN_GENERATED_SOURCE
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+#endif
+
 #endif
