@@ -86,6 +86,31 @@ TEST(other_kinds_of_file_are_named) {
     assert_refused("model.pt", "torch.save()");
     write_text("model.safetensors", "version 1 of a pointer");
     assert_refused("model.safetensors", "Git LFS");
+    static const char *const cases[][2] = {
+        {"\xef\xbb\xbf\n  <!DOCTYPE HTML>", "an HTML page"},
+        {"<html>", "an HTML page"},
+        {"<?xml version", "an XML page"},
+        {"GGUF\3", "a GGUF file"},
+        {"\x1f\x8b\b", "gzip"},
+        {"\x80\2\x8a\nl\xfc\x9c", "pickle"},
+        {"\x80\4\x95", "pickle"},
+        {"\3757zXZ", "xz"},
+        {"\x89HDF\r\n", "HDF5"},
+        {"\x89PNG\r\n", "PNG"},
+    };
+    static const char *const names[] = {"model.safetensors", "model.npy", "index.json"};
+    for (int i = 0; i < COUNT(cases) * COUNT(names); i++) {
+        write_text(names[i % COUNT(names)], cases[i / COUNT(names)][0]);
+        assert_refused(names[i % COUNT(names)], cases[i / COUNT(names)][1]);
+    }
+    write_text("model.bin", "Entry not found");
+    assert_refused("model.bin", "plain text");
+    write_npy("array.safetensors", 1, NPY("'<f4'", "(2,)"), zeros, 8);
+    assert_refused("array.safetensors", "must end in .npy");
+    write_safetensors("tensors.npy", "{}", zeros, 0);
+    assert_refused("tensors.npy", "it is safetensors");
+    write_parts("like_a_pickle", "\x80\2\0\0\0\0\0\0", 8, 0, "{", "", 0);
+    assert_refused("like_a_pickle", "truncated within its header of 640 bytes");
     assert_int_equal(mkfifo("pipe", 0600), 0);
     assert_refused("pipe", "not a regular file");
 }

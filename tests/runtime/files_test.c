@@ -168,6 +168,33 @@ TEST(what_is_written_reads_back_aligned) {
     sp_tensor_file_close(set);
 }
 
+TEST(a_name_that_ends_in_npy_gets_that_format) {
+    static const uint16_t halves[] = {0, 0x3f80, 0x4000};
+    sp_tensor_file *set = mixed_set();
+    assert_fails(sp_tensor_file_write(set, "y.npy"), SP_ERROR_ARGUMENT, "one tensor, not 3");
+    sp_tensor_file_close(set);
+    assert_ok(sp_tensor_file_create(&set));
+    add(set, (sp_tensor){"x", SP_BF16, 1, {3}, halves});
+    assert_ok(sp_tensor_file_write(set, "y.npy"));
+    sp_tensor_file *file = open_file("y.npy", NULL, 1);
+    assert_int_equal((uintptr_t)assert_values(file, "y", six, 3)->data % 64, 0);
+    sp_tensor_file_close(file);
+    sp_tensor_file_close(set);
+}
+
+TEST(a_replaced_file_keeps_its_mode_and_links) {
+    write_text("real", "earlier");
+    assert_int_equal(chmod("real", 0640) | symlink("real", "link"), 0);
+    assert_ok(sp_tensor_file_write(NULL, "link"));
+    sp_tensor_file *file = open_file("real", NULL, 0);
+    assert_true(sp_tensor_file_reads(file, "link"));
+    assert_false(sp_tensor_file_reads(file, "."));
+    sp_tensor_file_close(file);
+    struct stat info;
+    assert_int_equal(stat("real", &info), 0);
+    assert_int_equal(info.st_mode & 0777, 0640);
+}
+
 static int count_entries(void) {
     int count = 0;
     DIR *folder = opendir(".");
@@ -203,6 +230,8 @@ int main(void) {
         folder_test(a_folder_needs_one_checkpoint),
         folder_test(reports_every_fault_of_the_weights_at_once),
         folder_test(what_is_written_reads_back_aligned),
+        folder_test(a_name_that_ends_in_npy_gets_that_format),
+        folder_test(a_replaced_file_keeps_its_mode_and_links),
         folder_test(a_failed_write_leaves_the_earlier_file_and_nothing_else),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,6 +39,9 @@ typedef struct {
  * the keys that start with it are kept, without it. */
 sp_status sp_tensor_file_open(sp_tensor_file **file, const char *path, const char *prefix);
 
+/* Whether `path`, or what it links to, is one of the files that were opened: a shard, say. */
+bool sp_tensor_file_reads(const sp_tensor_file *file, const char *path);
+
 /* An empty set, to be filled by sp_tensor_file_add(). */
 sp_status sp_tensor_file_create(sp_tensor_file **file);
 
@@ -67,7 +70,8 @@ sp_status sp_tensor_file_check(const sp_tensor_file *file, const sp_wanted_tenso
 sp_status sp_tensor_file_review(const sp_tensor_file *file, const sp_wanted_tensor *wanted,
                                 int count, sp_tensor_warnings *warnings);
 
-/* Writes safetensors. On failure, whatever was at `path` is untouched. */
+/* Writes safetensors or, if `path` ends in .npy, the file's only tensor as that, with bf16 widened
+ * to f32. A file that was there keeps its mode; on failure, it is untouched. */
 sp_status sp_tensor_file_write(const sp_tensor_file *file, const char *path);
 
 int64_t sp_tensor_elements(const sp_tensor *tensor);

@@ -4,10 +4,15 @@
 
 #include <spgen/tensor_file.h>
 
+#include <stdio.h>
+#include <sys/types.h>
+
 typedef struct sp_mapping {
     struct sp_mapping *next;
     void *data;
     size_t bytes;
+    dev_t device;
+    ino_t inode; /* 0 for fresh memory */
 } sp_mapping;
 
 struct sp_tensor_file {
@@ -30,6 +35,17 @@ void sp_tensor_file_filter(sp_tensor_file *file, int first,
 /* The tensors point into `bytes`. */
 sp_status sp_parse_safetensors(sp_tensor_file *file, const void *bytes, size_t size);
 sp_status sp_parse_npy(sp_tensor_file *file, const char *key, const void *bytes, size_t size);
+
+/* After a reader has refused these bytes: says what they are instead, if that can be told. */
+sp_status sp_explain_foreign(sp_status status, const char *format, const void *bytes, size_t size);
+
+/* Fails with the text of errno. */
+sp_status sp_fail_system(void);
+
+/* bf16, which NumPy lacks, is widened to f32. Errors of the stream are left in it. */
+sp_status sp_write_npy(FILE *stream, const sp_tensor *tensor);
+
+bool sp_path_ends_with(const char *path, const char *ending);
 
 bool sp_same_apart_from_ones(const sp_tensor *tensor, int dims, const int64_t *shape);
 

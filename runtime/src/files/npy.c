@@ -1,4 +1,4 @@
-/* Reading NumPy's .npy: a magic string, a version, the header's length, a header such as
+/* NumPy's .npy: a magic string, a version, the header's length, a header such as
  * {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }, then the data. */
 #include "fail.h"
 #include "files/files.h"
@@ -182,12 +182,41 @@ static sp_status make_row_major(sp_tensor_file *file, sp_tensor *tensor) {
 }
 
 sp_status sp_parse_npy(sp_tensor_file *file, const char *key, const void *bytes, size_t size) {
-    Text text;
-    SP_TRY(find_header(bytes, size, &text));
+    Text text = {0};
+    SP_TRY(sp_explain_foreign(find_header(bytes, size, &text), ".npy", bytes, size));
     Header header = {.tensor = {.key = key, .data = text.end}};
     SP_TRY(read_header(text, &header));
     SP_TRY(check_size(&header.tensor, (const char *)bytes + size - text.end));
     if (header.column_major && sp_tensor_elements(&header.tensor) > 0)
         SP_TRY(make_row_major(file, &header.tensor));
     return sp_tensor_file_append(file, &header.tensor);
+}
+
+static void write_header(FILE *stream, const sp_tensor *tensor, sp_dtype dtype) {
+    enum { START = MAGIC_BYTES + VERSION_BYTES + 2, ALIGNMENT = 64 };
+    sp_shape_text shape = sp_format_shape(tensor->dims, tensor->shape);
+    char header[sizeof shape.text + 64];
+    int used =
+        snprintf(header, sizeof header,
+                 "{'descr': '<%s', 'fortran_order': False, 'shape': (%.*s%s)}", type_codes[dtype],
+                 (int)strlen(shape.text) - 2, shape.text + 1, tensor->dims == 1 ? "," : "");
+    int length = (START + used + ALIGNMENT) / ALIGNMENT * ALIGNMENT - START;
+    fprintf(stream, "%s%c%c%c%c%-*s\n", magic, 1, 0, length & 0xff, length >> 8, length - 1,
+            header);
+}
+
+sp_status sp_write_npy(FILE *stream, const sp_tensor *tensor) {
+    enum { BLOCK = 4096 };
+    sp_dtype dtype = tensor->dtype == SP_BF16 ? SP_F32 : tensor->dtype;
+    if (dtype == SP_OPAQUE)
+        return sp_fail(SP_ERROR_ARGUMENT, "tensor '%s' cannot be stored", tensor->key);
+    write_header(stream, tensor, dtype);
+    int64_t elements = sp_tensor_elements(tensor);
+    for (int64_t first = 0; first < elements && !ferror(stream); first += BLOCK) {
+        uint64_t block[BLOCK];
+        int64_t count = sp_min(BLOCK, elements - first);
+        SP_TRY(sp_tensor_read(tensor, first, count, dtype, block));
+        fwrite(block, sp_dtype_bytes(dtype), (size_t)count, stream);
+    }
+    return SP_OK;
 }

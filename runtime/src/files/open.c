@@ -31,9 +31,9 @@ typedef struct {
 
 static sp_status read_file(sp_tensor_file *file, const char *path);
 
-static bool ends_with(const char *text, const char *end) {
-    size_t length = strlen(text), end_length = strlen(end);
-    return length >= end_length && strcmp(text + length - end_length, end) == 0;
+bool sp_path_ends_with(const char *path, const char *ending) {
+    size_t length = strlen(path), tail = strlen(ending);
+    return length >= tail && strcmp(path + length - tail, ending) == 0;
 }
 
 static const char *base_name(const char *path) {
@@ -41,14 +41,10 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-static sp_status system_error(void) {
-    return sp_fail(SP_ERROR_FILE, "%s", strerror(errno));
-}
-
 static sp_status map_descriptor(sp_tensor_file *file, int descriptor, Bytes *bytes) {
     struct stat info;
     if (fstat(descriptor, &info) != 0)
-        return system_error();
+        return sp_fail_system();
     if (!S_ISREG(info.st_mode))
         return sp_fail(SP_ERROR_FILE, "not a regular file");
     if (info.st_size == 0)
@@ -61,7 +57,7 @@ static sp_status map_path(sp_tensor_file *file, const char *path, Bytes *bytes) 
     /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
-        return system_error();
+        return sp_fail_system();
     sp_status status = map_descriptor(file, descriptor, bytes);
     close(descriptor);
     return status;
@@ -96,7 +92,7 @@ static sp_status read_shards(sp_tensor_file *file, const char *index_path, json_
                              json_t *seen) {
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
-        if (!name || strchr(name, '/') || !ends_with(name, ".safetensors"))
+        if (!name || strchr(name, '/') || !sp_path_ends_with(name, ".safetensors"))
             return sp_fail(SP_ERROR_FILE,
                            "tensor '%s' must map to the name of a .safetensors file in this folder",
                            json_object_iter_key(at));
@@ -125,9 +121,13 @@ static sp_status read_weight_map(sp_tensor_file *file, const char *index_path, j
 
 static sp_status read_index(sp_tensor_file *file, const char *path, Bytes bytes) {
     json_error_t error;
+    errno = 0;
     json_t *index = json_loadb(bytes.data, bytes.size, JSON_REJECT_DUPLICATES, &error);
+    if (!index && errno == ENOMEM)
+        return sp_fail_memory();
     if (!index)
-        return sp_fail(SP_ERROR_FILE, "line %d: %s", error.line, error.text);
+        return sp_explain_foreign(sp_fail(SP_ERROR_FILE, "line %d: %s", error.line, error.text),
+                                  "JSON", bytes.data, bytes.size);
     sp_status status = read_weight_map(file, path, json_object_get(index, "weight_map"));
     json_decref(index);
     return status;
@@ -144,9 +144,9 @@ static sp_status read_array(sp_tensor_file *file, const char *path, Bytes bytes)
 static sp_status read_file(sp_tensor_file *file, const char *path) {
     Bytes bytes = {0};
     SP_TRY(map_path(file, path, &bytes));
-    if (ends_with(path, ".json"))
+    if (sp_path_ends_with(path, ".json"))
         return read_index(file, path, bytes);
-    if (ends_with(path, ".npy"))
+    if (sp_path_ends_with(path, ".npy"))
         return read_array(file, path, bytes);
     return sp_parse_safetensors(file, bytes.data, bytes.size);
 }
@@ -157,11 +157,11 @@ typedef enum { INDEX, SAFETENSORS, NPY, OTHER } Kind;
 static Kind kind_of(const char *name) {
     if (name[0] == '.')
         return OTHER;
-    if (ends_with(name, ".safetensors.index.json") || strcmp(name, "index.json") == 0)
+    if (sp_path_ends_with(name, ".safetensors.index.json") || strcmp(name, "index.json") == 0)
         return INDEX;
-    if (ends_with(name, ".safetensors"))
+    if (sp_path_ends_with(name, ".safetensors"))
         return SAFETENSORS;
-    return ends_with(name, ".npy") ? NPY : OTHER;
+    return sp_path_ends_with(name, ".npy") ? NPY : OTHER;
 }
 
 static sp_status choose_kind(Folder folder, Kind *kind) {
@@ -194,7 +194,7 @@ static sp_status read_path(sp_tensor_file *file, const char *path) {
     Folder folder = {.path = path};
     folder.count = scandir(path, &folder.entries, NULL, alphasort);
     if (folder.count < 0)
-        return errno == ENOTDIR ? read_file(file, path) : system_error();
+        return errno == ENOTDIR ? read_file(file, path) : sp_fail_system();
     sp_status status = read_entries(file, folder);
     for (int i = 0; i < folder.count; i++)
         free(folder.entries[i]);

@@ -3,6 +3,7 @@
 #include "files/files.h"
 #include "shape.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -167,27 +168,22 @@ static sp_status read_header(sp_tensor_file *file, json_t *header, Data data) {
     return status;
 }
 
-/* Names the files that are most often given in place of safetensors. */
-static const char *guess_format(const void *bytes) {
-    if (memcmp(bytes, "PK\3\4", 4) == 0)
-        return "it is a zip archive, as torch.save() and numpy.savez() write";
-    if (memcmp(bytes, "version ", LENGTH_BYTES) == 0)
-        return "it is a Git LFS pointer, whose content is yet to be fetched";
-    return "its header would be longer than the format allows";
-}
-
-sp_status sp_parse_safetensors(sp_tensor_file *file, const void *bytes, size_t size) {
+static sp_status parse(sp_tensor_file *file, const void *bytes, size_t size) {
     if (size < LENGTH_BYTES)
         return sp_fail(SP_ERROR_FILE, "the file is truncated: it has only %zu bytes", size);
     uint64_t length = sp_little_endian(bytes, LENGTH_BYTES);
     if (length > MAX_HEADER_BYTES)
-        return sp_fail(SP_ERROR_FILE, "not a safetensors file: %s", guess_format(bytes));
+        return sp_fail(SP_ERROR_FILE,
+                       "not a safetensors file: its header would be longer than the format allows");
     if (length > size - LENGTH_BYTES)
         return sp_fail(SP_ERROR_FILE,
                        "the file is truncated within its header of %" PRIu64 " bytes", length);
     const char *text = (const char *)bytes + LENGTH_BYTES;
     json_error_t error;
+    errno = 0; /* Jansson blames the text for most allocations that fail */
     json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    if (!header && errno == ENOMEM)
+        return sp_fail_memory();
     if (!header)
         return sp_fail(SP_ERROR_FILE, "the header is not valid at byte %d: %s", error.position,
                        error.text);
@@ -195,4 +191,8 @@ sp_status sp_parse_safetensors(sp_tensor_file *file, const void *bytes, size_t s
     sp_status status = read_header(file, header, data);
     json_decref(header);
     return status;
+}
+
+sp_status sp_parse_safetensors(sp_tensor_file *file, const void *bytes, size_t size) {
+    return sp_explain_foreign(parse(file, bytes, size), "safetensors", bytes, size);
 }

@@ -8,6 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+
+sp_status sp_fail_system(void) {
+    return errno == ENOMEM ? sp_fail_memory() : sp_fail(SP_ERROR_FILE, "%s", strerror(errno));
+}
 
 sp_status sp_tensor_file_create(sp_tensor_file **file) {
     *file = calloc(1, sizeof **file);
@@ -30,6 +35,9 @@ void sp_tensor_file_close(sp_tensor_file *file) {
 
 sp_status sp_tensor_file_map(sp_tensor_file *file, int descriptor, size_t bytes, void **data) {
     bool fresh = descriptor < 0;
+    struct stat info = {0};
+    if (!fresh && fstat(descriptor, &info) != 0)
+        return sp_fail_system();
     *data = mmap(NULL, bytes, PROT_READ | (fresh ? PROT_WRITE : 0),
                  MAP_PRIVATE | (fresh ? MAP_ANONYMOUS : 0), descriptor, 0);
     if (*data == MAP_FAILED)
@@ -40,9 +48,19 @@ sp_status sp_tensor_file_map(sp_tensor_file *file, int descriptor, size_t bytes,
         munmap(*data, bytes);
         return sp_fail_memory();
     }
-    *mapping = (sp_mapping){file->mappings, *data, bytes};
+    *mapping = (sp_mapping){file->mappings, *data, bytes, info.st_dev, info.st_ino};
     file->mappings = mapping;
     return SP_OK;
+}
+
+bool sp_tensor_file_reads(const sp_tensor_file *file, const char *path) {
+    struct stat info;
+    if (!file || stat(path, &info) != 0)
+        return false;
+    for (const sp_mapping *mapping = file->mappings; mapping; mapping = mapping->next)
+        if (mapping->device == info.st_dev && mapping->inode == info.st_ino)
+            return true;
+    return false;
 }
 
 static sp_status grow(sp_tensor_file *file) {

@@ -1,4 +1,4 @@
-/* Writing safetensors. */
+/* Writing a file whole or not at all. */
 #include "fail.h"
 #include "files/files.h"
 
@@ -16,7 +16,7 @@ enum { ALIGNMENT = 8, TEMPORARY_NAMES = 100 };
 typedef struct {
     int count;
     const sp_tensor **tensors; /* in the order of their data */
-    char *header;
+    char *header;              /* NULL for .npy */
 } Contents;
 
 static size_t tensor_bytes(const sp_tensor *tensor) {
@@ -66,22 +66,20 @@ static sp_status make_header(Contents *contents) {
     return status;
 }
 
-static sp_status lay_out(const sp_tensor_file *file, Contents *contents) {
+static sp_status lay_out(const sp_tensor_file *file, bool as_npy, Contents *contents) {
     contents->count = sp_tensor_file_count(file);
+    if (as_npy && contents->count != 1)
+        return sp_fail(SP_ERROR_ARGUMENT, "a .npy file holds one tensor, not %d", contents->count);
     contents->tensors = calloc((size_t)contents->count + 1, sizeof *contents->tensors);
     if (!contents->tensors)
         return sp_fail_memory();
     for (int i = 0; i < contents->count; i++)
         contents->tensors[i] = &file->tensors[i];
     qsort(contents->tensors, (size_t)contents->count, sizeof *contents->tensors, compare_placement);
-    return make_header(contents);
+    return as_npy ? SP_OK : make_header(contents);
 }
 
-static sp_status system_error(void) {
-    return sp_fail(SP_ERROR_FILE, "%s", strerror(errno));
-}
-
-static bool put_contents(FILE *stream, const Contents *contents) {
+static sp_status put_safetensors(FILE *stream, const Contents *contents) {
     size_t length = (strlen(contents->header) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     for (int shift = 0; shift < 64; shift += 8)
         fputc((int)((uint64_t)length >> shift & 0xff), stream);
@@ -89,14 +87,17 @@ static bool put_contents(FILE *stream, const Contents *contents) {
     for (int i = 0; i < contents->count && !ferror(stream); i++)
         if (tensor_bytes(contents->tensors[i]) > 0)
             fwrite(contents->tensors[i]->data, 1, tensor_bytes(contents->tensors[i]), stream);
-    return !ferror(stream);
+    return SP_OK;
 }
 
 static sp_status write_and_close(FILE *stream, const Contents *contents) {
     if (!stream)
-        return system_error();
-    sp_status status = put_contents(stream, contents) ? SP_OK : system_error();
-    return fclose(stream) != 0 && status == SP_OK ? system_error() : status;
+        return sp_fail_system();
+    sp_status status = contents->header ? put_safetensors(stream, contents)
+                                        : sp_write_npy(stream, contents->tensors[0]);
+    if (status == SP_OK && ferror(stream))
+        status = sp_fail_system();
+    return fclose(stream) != 0 && status == SP_OK ? sp_fail_system() : status;
 }
 
 /* Unlike mkstemp(), this leaves the permissions to the umask. */
@@ -113,15 +114,20 @@ static FILE *create_beside(const char *path, char *name, size_t size) {
 static sp_status replace(const char *path, const Contents *contents) {
     /* Renaming would put a file in the place of a device, such as /dev/null. */
     struct stat info;
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+    bool exists = stat(path, &info) == 0;
+    if (exists && !S_ISREG(info.st_mode))
         return write_and_close(fopen(path, "wb"), contents);
-    char temporary[PATH_MAX + 64];
+    char target[PATH_MAX], temporary[PATH_MAX + 64];
+    if (exists && realpath(path, target))
+        path = target;
     FILE *stream = create_beside(path, temporary, sizeof temporary);
     if (!stream)
-        return system_error();
+        return sp_fail_system();
+    if (exists)
+        fchmod(fileno(stream), info.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO));
     sp_status status = write_and_close(stream, contents);
     if (status == SP_OK && rename(temporary, path) != 0)
-        status = system_error();
+        status = sp_fail_system();
     if (status != SP_OK)
         unlink(temporary);
     return status;
@@ -129,7 +135,7 @@ static sp_status replace(const char *path, const Contents *contents) {
 
 sp_status sp_tensor_file_write(const sp_tensor_file *file, const char *path) {
     Contents contents = {0};
-    sp_status status = lay_out(file, &contents);
+    sp_status status = lay_out(file, sp_path_ends_with(path, ".npy"), &contents);
     if (status == SP_OK)
         status = replace(path, &contents);
     free(contents.header);
