@@ -69,7 +69,7 @@ function(_spgen_generate spec folder name)
   endif()
   add_custom_command(OUTPUT ${outputs}
     COMMAND "${tool}" generate "${spec}" -o "${folder}" --name ${name}
-      --depfile "${folder}/${name}.d" ${ARGN}
+      --depfile "${folder}/${name}.d" --depfile-for ninja ${ARGN}
     ${touch}
     DEPENDS "${spec}" "${tool}" DEPFILE "${folder}/${name}.d"
     COMMENT "Generating ${name}.cu" VERBATIM)

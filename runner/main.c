@@ -14,6 +14,21 @@ static const char *text_of(char **words, const char *name) {
     return NULL;
 }
 
+static size_t count_words(const char *const *words) {
+    size_t count = 0;
+    while (words[count])
+        count++;
+    return count;
+}
+
+static const char **texts_of(char **words, const char *name) {
+    const char **texts = allocate(count_words((const char *const *)words) + 1, sizeof *texts);
+    for (const char **next = texts; *words; words++)
+        if ((*next = text_of((char *[]){*words, NULL}, name)))
+            next++;
+    return texts;
+}
+
 static int number_of(char **words, const char *name) {
     const char *text = text_of(words, name);
     return text ? (int)strtol(text, NULL, 10) : 0;
@@ -24,7 +39,7 @@ static Job read_job(char **words) {
         .model = text_of(words, "model"),
         .symbol = text_of(words, "symbol"),
         .inputs = text_of(words, "inputs"),
-        .weights = text_of(words, "weights"),
+        .weights = texts_of(words, "weights"),
         .prefix = text_of(words, "prefix"),
         .outputs = text_of(words, "outputs"),
         .stats = text_of(words, "stats"),
@@ -63,14 +78,31 @@ static int probe(void) {
     return EXIT_SUCCESS;
 }
 
+static void open_weights(Runner *runner) {
+    const Job *job = &runner->job;
+    runner->weight_files = allocate(count_words(job->weights) + 1, sizeof *runner->weight_files);
+    must(sp_tensor_file_create(&runner->weights));
+    for (int i = 0; job->weights[i]; i++) {
+        must(sp_tensor_file_open(&runner->weight_files[i], job->weights[i], job->prefix));
+        must(sp_tensor_file_merge(runner->weights, runner->weight_files[i]));
+    }
+}
+
+static void close_weights(Runner *runner) {
+    sp_tensor_file_close(runner->weights);
+    for (int i = 0; runner->weight_files[i]; i++)
+        sp_tensor_file_close(runner->weight_files[i]);
+    free(runner->weight_files);
+    free(runner->job.weights);
+}
+
 static void start(Runner *runner) {
     const Job *job = &runner->job;
     runner->comm = ranks_join(job);
     runner->rank = sp_comm_rank(runner->comm);
     runner->program = load_program(job);
     runner->signature = sp_program_signature(runner->program);
-    if (job->weights)
-        must(sp_tensor_file_open(&runner->weights, job->weights, job->prefix));
+    open_weights(runner);
     must(sp_model_create(&runner->model, runner->program, runner->comm, runner->weights));
     must_cuda(cudaStreamCreateWithFlags(&runner->stream, cudaStreamNonBlocking));
     ports_create(runner);
@@ -80,7 +112,7 @@ static void finish(Runner *runner) {
     ports_destroy(runner);
     sp_model_destroy(runner->model);
     must_cuda(cudaStreamDestroy(runner->stream));
-    sp_tensor_file_close(runner->weights);
+    close_weights(runner);
     sp_comm_destroy(runner->comm);
 }
 

@@ -4,7 +4,7 @@
  *
  *   model=FILE    the shared object          symbol=NAME  its NAME_program
  *   inputs=FILE   whole tensors, in the ports' dtypes
- *   weights=FILE  prefix=TEXT
+ *   weights=FILE  prefix=TEXT                any number of files, to be merged
  *   outputs=FILE  stats=FILE                 to write, after one pass
  *   timings=FILE  warmup=N  repeat=N         to write, after timing many
  *   ranks=N       whole=0|1  graph=0|1       patience=SECONDS, for a silent peer

@@ -7,7 +7,8 @@
 
 /* See protocol.h. Absent text is NULL. */
 typedef struct {
-    const char *model, *symbol, *inputs, *weights, *prefix, *outputs, *stats, *timings;
+    const char *model, *symbol, *inputs, *prefix, *outputs, *stats, *timings;
+    const char **weights; /* ends with NULL */
     int ranks, warmup, repeat, patience;
     bool whole, graph;
 } Job;
@@ -26,7 +27,7 @@ typedef struct {
     sp_comm *comm;
     const sp_program *program;
     const sp_signature *signature;
-    sp_tensor_file *weights;
+    sp_tensor_file *weights, **weight_files; /* the second ends with NULL */
     sp_model *model;
     cudaStream_t stream;
     Port *ports;

@@ -18,7 +18,8 @@ configure_file(config.h.in cli/config.h @ONLY ESCAPE_QUOTES)
 add_executable(spgen
   main.c options.c option_table.c help.c session.c model.c
   generate.c plan.c run.c check.c bench.c
-  files.c process.c cache.c target.c compile.c launch.c tensors.c compare.c verdict.c)
+  files.c process.c cache.c target.c compile.c launch.c tensors.c
+  destinations.c depfile.c align.c compare.c verdict.c nonfinite.c)
 target_include_directories(spgen PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
 target_link_libraries(spgen PRIVATE spgen_spec spgen_emit spgen_plan spgen_report spgen_files)
 

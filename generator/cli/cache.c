@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -28,12 +29,15 @@ Digest digest_start(void) {
     return (Digest){(Wide)0x6c62272e07bb0142 << 64 | 0x62b821756295c58d};
 }
 
+static void digest_bytes(Digest *digest, const char *bytes, size_t size) {
+    const Wide prime = (Wide)1 << 88 | 0x13b;
+    for (size_t i = 0; i < size; i++)
+        digest->state = (digest->state ^ (unsigned char)bytes[i]) * prime;
+}
+
 /* The terminator counts too, and keeps "ab", "c" apart from "a", "bc". */
 void digest_add(Digest *digest, const char *text) {
-    const Wide prime = (Wide)1 << 88 | 0x13b;
-    do
-        digest->state = (digest->state ^ (unsigned char)*text) * prime;
-    while (*text++);
+    digest_bytes(digest, text, strlen(text) + 1);
 }
 
 static const char *setting(const char *name) {
@@ -90,9 +94,33 @@ static const char *entry_path(const Cache *cache, Digest key) {
                   (uint64_t)(key.state >> 64), (uint64_t)key.state);
 }
 
+/* An entry ends with the digest of its key and contents, which a loader never looks at. */
+static bool is_intact(Context *cx, Digest key, const char *path) {
+    Text entry = {.cx = cx};
+    if (!read_file(path, &entry) || entry.length < sizeof key)
+        return false;
+    digest_bytes(&key, entry.data, entry.length - sizeof key);
+    return memcmp(entry.data + entry.length - sizeof key, &key, sizeof key) == 0;
+}
+
+static bool seal(Context *cx, Digest key, const char *path) {
+    Text entry = {.cx = cx};
+    FILE *file = read_file(path, &entry) ? fopen(path, "a") : NULL;
+    if (!file)
+        return false;
+    digest_bytes(&key, entry.data, entry.length);
+    bool written = fwrite(&key, sizeof key, 1, file) == 1;
+    return fclose(file) == 0 && written;
+}
+
 bool cache_fetch(Cache *cache, Digest key, const char *path) {
     if (!cache->folder || link(entry_path(cache, key), path) != 0)
         return false;
+    if (!is_intact(cache->session->cx, key, path)) {
+        unlink(entry_path(cache, key));
+        unlink(path);
+        return false;
+    }
     utimensat(AT_FDCWD, path, NULL, 0);
     return true;
 }
@@ -142,6 +170,7 @@ static void evict(Context *cx, const char *folder) {
 }
 
 void cache_store(Cache *cache, Digest key, const char *path) {
-    if (cache->folder && link(path, entry_path(cache, key)) == 0)
+    if (cache->folder && seal(cache->session->cx, key, path) &&
+        link(path, entry_path(cache, key)) == 0)
         evict(cache->session->cx, cache->folder);
 }

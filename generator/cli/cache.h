@@ -27,10 +27,11 @@ Cache *cache_open(Session *session);
 /* An unused absolute path in the scratch folder. */
 const char *cache_scratch_path(Cache *cache, const char *name);
 
-/* Gives the entry the new name `path`. False if there is none. */
+/* Gives the entry the new name `path`. False if there is none; a damaged one is removed. */
 bool cache_fetch(Cache *cache, Digest key, const char *path);
 
-/* Keeps the file if it can, and evicts the entries that were used longest ago. */
+/* Keeps the file if it can, with a checksum added at its end, and evicts the entries that were used
+ * longest ago. */
 void cache_store(Cache *cache, Digest key, const char *path);
 
 #endif

@@ -1,11 +1,13 @@
 /* spgen check SPEC [--weights W --reference R] */
 #include <math.h>
-#include <string.h>
 
 #include "base/table.h"
+#include "cli/align.h"
 #include "cli/commands.h"
+#include "cli/destinations.h"
 #include "cli/files.h"
 #include "cli/launch.h"
+#include "cli/nonfinite.h"
 #include "cli/verdict.h"
 
 static Errors choose_tolerance(const Options *options, DType dtype) {
@@ -17,39 +19,47 @@ static Errors choose_tolerance(const Options *options, DType dtype) {
     return chosen;
 }
 
-static bool names_tensor(const TensorList *tensors, const char *name) {
-    FOR_EACH (tensor, *tensors)
-        if (strcmp((*tensor)->name, name) == 0)
-            return true;
-    return false;
-}
-
-/* The layers of which the reference holds a result. */
-static StringList find_probes(Context *cx, const Model *model, const sp_tensor_file *reference,
-                              Verdict *verdict) {
+/* Gives the layers of which the reference holds a result, and notes what it holds in vain. */
+static StringList sort_out(Context *cx, const Model *model, const sp_tensor_file *reference,
+                           Verdict *verdict) {
     StringList probes = {0};
+    Table known = {0};
+    FOR_EACH (input, model->inputs)
+        table_put(cx, &known, (*input)->name, *input);
+    FOR_EACH (output, model->outputs)
+        table_put(cx, &known, (*output)->name, *output);
     FOR_EACH (layer, model->report.layers) {
-        if (!sp_tensor_file_find(reference, layer->path) ||
-            names_tensor(&model->inputs, layer->path) || names_tensor(&model->outputs, layer->path))
+        const sp_tensor *result = sp_tensor_file_find(reference, layer->path);
+        if (!result || table_get(&known, layer->path))
             continue;
-        if (tensor_fits(reference, layer->path, &layer->shape))
+        table_put(cx, &known, layer->path, layer);
+        if (can_align(&layer->shape, result))
             PUSH(cx, probes, layer->path);
         else
             PUSH(cx, verdict->unfit_layers, layer->path);
     }
+    for (int i = 0; i < sp_tensor_file_count(reference); i++)
+        if (!table_get(&known, sp_tensor_file_at(reference, i)->key))
+            PUSH(cx, verdict->unused, sp_tensor_file_at(reference, i)->key);
     return probes;
 }
 
 static const char *first_keys(Context *cx, const sp_tensor_file *file) {
-    enum { SHOWN = 8 };
-    Text keys = {.cx = cx};
-    for (int i = 0; i < sp_tensor_file_count(file) && i <= SHOWN; i++)
-        text_join(&keys, ", ", i < SHOWN ? sp_tensor_file_at(file, i)->key : "...");
-    return text_string(&keys);
+    StringList keys = {0};
+    for (int i = 0; i < sp_tensor_file_count(file); i++)
+        PUSH(cx, keys, sp_tensor_file_at(file, i)->key);
+    return first_names(cx, &keys);
+}
+
+static const Tensor *last_gradient(const TensorList *outputs) {
+    for (int i = outputs->count - 1; i >= 0; i--)
+        if (outputs->items[i]->phase == PHASE_BACKWARD)
+            return outputs->items[i];
+    return NULL;
 }
 
 static void require_expectations(Context *cx, const Model *model, const sp_tensor_file *reference,
-                                 const StringList *probes) {
+                                 const StringList *probes, const StringList *unused) {
     TensorList present = {0};
     FOR_EACH (output, model->outputs)
         if (sp_tensor_file_find(reference, (*output)->name))
@@ -59,6 +69,10 @@ static void require_expectations(Context *cx, const Model *model, const sp_tenso
              "the reference has nothing to compare: no output, such as '%s', and no layer in its "
              "shape. Its keys are: %s",
              model->outputs.items[0]->name, first_keys(cx, reference));
+    const Tensor *gradient = last_gradient(&model->outputs);
+    if (gradient && !last_gradient(&present))
+        fail(cx, "the reference has no gradient to compare, such as '%s'%s%s", gradient->name,
+             unused->count ? ". Its unused keys are: " : "", first_names(cx, unused));
     tensors_require(cx, reference, &present, "the reference");
 }
 
@@ -84,8 +98,10 @@ static void judge(Comparisons *comparisons, const Table *ports, Errors tolerance
     }
 }
 
+/* With no `aligner`, the expected tensors lie as the results do. */
 static Comparisons compare_named(Session *session, const Model *model, const StringList *names,
-                                 const char *outputs, const sp_tensor_file *expected) {
+                                 const char *outputs, const sp_tensor_file *expected,
+                                 Aligner *aligner) {
     Context *cx = session->cx;
     const sp_tensor_file *got = tensors_open(session, outputs, NULL);
     const Summary *summary = plan_summary(model->plan);
@@ -98,8 +114,12 @@ static Comparisons compare_named(Session *session, const Model *model, const Str
         const PortSummary *port = table_get(&ports, *name);
         const sp_tensor *result = sp_tensor_file_find(got, *name);
         ENSURE(cx, port && result);
-        PUSH(cx, comparisons,
-             compare_port(cx, summary, port, result, sp_tensor_file_find(expected, *name)));
+        Aligned theirs = {.tensor = sp_tensor_file_find(expected, *name)};
+        if (aligner)
+            theirs = align(aligner, &port->tensor->shape, result, theirs.tensor);
+        Comparison comparison = compare_port(cx, summary, port, result, theirs.tensor);
+        comparison.reference_axes = theirs.axes;
+        PUSH(cx, comparisons, comparison);
         session_poll(session);
     }
     judge(&comparisons, &ports, choose_tolerance(&session->options, model->graph->dtype));
@@ -123,7 +143,7 @@ static Comparisons compare_layers(const Launcher *launcher, const StringList *pr
     spec.frozen = (StringList){0};
     Model model = model_plan(launcher->session, &spec);
     return compare_named(launcher->session, &model, probes, launch_pass(launcher, &model).outputs,
-                         reference);
+                         reference, &(Aligner){.cx = launcher->session->cx});
 }
 
 static void conclude(Session *session, const Verdict *verdict, const Results *results) {
@@ -147,11 +167,12 @@ void command_check(Session *session) {
                        .against_one_rank = !options->references.count,
                        .tolerance = choose_tolerance(options, model.graph->dtype)};
     require_writable(session, options->stats);
+    destination_claim(session, "--stats", options->stats, &model.report.files);
     const sp_tensor_file *given = tensors_given(session, &model);
     StringList names = output_names(cx, &model), probes = {0};
     if (!verdict.against_one_rank) {
-        probes = find_probes(cx, &model, given, &verdict);
-        require_expectations(cx, &model, given, &probes);
+        probes = sort_out(cx, &model, given, &verdict);
+        require_expectations(cx, &model, given, &probes, &verdict.unused);
     } else if (verdict.ranks == 1) {
         fail(cx, "one rank has nothing to be compared with: give --reference FILE or --ranks N");
     }
@@ -160,8 +181,10 @@ void command_check(Session *session) {
     Results results = launch_pass(&launcher, &model);
     const sp_tensor_file *expected = verdict.against_one_rank ? run_on_one_rank(&launcher) : given;
     verdict.on = launcher.target.name;
-    verdict.outputs = compare_named(session, &model, &names, results.outputs, expected);
+    verdict.outputs = compare_named(session, &model, &names, results.outputs, expected, NULL);
     if (probes.count)
         verdict.layers = compare_layers(&launcher, &probes, given);
+    if (!probes.count)
+        explain_nonfinite(&launcher, &model, results.outputs);
     conclude(session, &verdict, &results);
 }

@@ -15,6 +15,7 @@ typedef struct {
     const char *name;
     Shape shape;
     bool has_reference;
+    const char *reference_axes; /* their order in the reference, if that is another; else NULL */
     int64_t not_finite, expected_not_finite; /* counts of NaN and Inf */
 
     double error_rms, expected_rms, error_most, expected_most; /* over the finite pairs */

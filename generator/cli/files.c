@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { CHUNK_BYTES = 1 << 16, OPEN_FOLDERS = 8 };
+enum { CHUNK_BYTES = 1 << 16, OPEN_FOLDERS = 8, MOST_LINKS = 40 };
 
 const char *path_join(Context *cx, const char *folder, const char *name) {
     return format(cx, "%s%s%s", folder, path_ends_with(folder, "/") ? "" : "/", name);
@@ -27,6 +27,18 @@ const char *path_folder(Context *cx, const char *path) {
 bool path_ends_with(const char *path, const char *ending) {
     size_t length = strlen(path), tail = strlen(ending);
     return length >= tail && strcmp(path + length - tail, ending) == 0;
+}
+
+const char *path_follow_links(Context *cx, const char *path) {
+    char target[PATH_MAX];
+    for (int links = 0; links < MOST_LINKS; links++) {
+        ssize_t length = readlink(path, target, sizeof target);
+        if (length <= 0)
+            return path;
+        const char *next = format(cx, "%.*s", (int)length, target);
+        path = *next == '/' ? next : path_join(cx, path_folder(cx, path), next);
+    }
+    fail(cx, "cannot write %s: %s", path, strerror(ELOOP));
 }
 
 static bool is_folder(const char *path) {
@@ -93,7 +105,8 @@ void remove_tree(const char *path) {
 
 /* A path that cannot be used is the user's fault; a disk that fills up is not. */
 _Noreturn static void fail_to_write(Session *session, const char *path, int reason) {
-    if (reason == ENOSPC || reason == EDQUOT || reason == EFBIG || reason == EIO)
+    if (reason == ENOMEM || reason == ENOSPC || reason == EDQUOT || reason == EFBIG ||
+        reason == EIO)
         session->status = STATUS_FAILED;
     fail(session->cx, "cannot write %s: %s", path, strerror(reason));
 }
@@ -111,9 +124,7 @@ static void remove_temporary(void *path) {
 /* A fresh name beside the file, or beside what it links to. */
 static const char *add_temporary(Batch *batch, const char *path) {
     Context *cx = batch->session->cx;
-    char resolved[PATH_MAX];
-    if (realpath(path, resolved))
-        path = format(cx, "%s", resolved);
+    path = path_follow_links(cx, path);
     char *temporary =
         format(cx, "%s/.spgen-%ld-%d", path_folder(cx, path), (long)getpid(), batch->renames.count);
     session_hold_signals();
@@ -123,11 +134,24 @@ static const char *add_temporary(Batch *batch, const char *path) {
     return temporary;
 }
 
+/* As far as this user may. */
+static void inherit_access(const char *temporary, const char *path) {
+    struct stat old;
+    if (stat(path, &old) != 0)
+        return;
+    if (chown(temporary, old.st_uid, old.st_gid) != 0 &&
+        chown(temporary, (uid_t)-1, old.st_gid) != 0)
+        old.st_mode &= ~(mode_t)S_IRWXG; /* those rights were another group's */
+    (void)chmod(temporary, old.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO));
+}
+
 /* `temporary` is NULL for a special file. */
 static FILE *open_target(Session *session, const char *path, const char *temporary) {
     FILE *file = temporary ? fopen(temporary, "wx") : fopen(path, "w");
     if (!file)
         fail_to_write(session, path, errno);
+    if (temporary)
+        inherit_access(temporary, path);
     return file;
 }
 
@@ -171,8 +195,10 @@ static bool copy_into(FILE *target, const char *from) {
 
 void batch_copy(Batch *batch, const char *path, const char *from) {
     const char *temporary = is_special(path) ? NULL : add_temporary(batch, path);
-    if (temporary && link(from, temporary) == 0)
+    if (temporary && link(from, temporary) == 0) {
+        inherit_access(temporary, path);
         return;
+    }
     FILE *file = open_target(batch->session, path, temporary);
     close_target(batch->session, path, file, copy_into(file, from));
 }
@@ -200,7 +226,7 @@ void require_writable(Session *session, const char *path) {
         return;
     if (is_folder(path))
         fail_to_write(session, path, EISDIR);
-    if (!is_special(path) &&
-        access(path_join(session->cx, path_folder(session->cx, path), "."), W_OK) != 0)
+    const char *folder = path_folder(session->cx, path_follow_links(session->cx, path));
+    if (!is_special(path) && access(path_join(session->cx, folder, "."), W_OK) != 0)
         fail_to_write(session, path, errno);
 }

@@ -9,6 +9,9 @@ const char *path_join(Context *cx, const char *folder, const char *name);
 const char *path_folder(Context *cx, const char *path);
 bool path_ends_with(const char *path, const char *ending);
 
+/* Where writing to `path` would put a file, which need not exist yet. */
+const char *path_follow_links(Context *cx, const char *path);
+
 /* These give false, and leave errno, on failure. */
 bool make_folders(Context *cx, const char *path);
 bool read_file(const char *path, Text *contents);
@@ -24,7 +27,8 @@ typedef struct {
 } Rename;
 
 /* Files to replace together: each is written beside its place, and none takes that place before
- * batch_commit(). Start one as `Batch batch = {.session = session}`. */
+ * batch_commit(). A file that is replaced keeps its mode. Start one as `Batch batch = {.session =
+ * session}`. */
 typedef struct {
     Session *session;
     LIST(Rename) renames;

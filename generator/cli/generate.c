@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/depfile.h"
+#include "cli/destinations.h"
 #include "cli/files.h"
 #include "cli/model.h"
 #include "emit/emit.h"
@@ -10,44 +12,6 @@
 static const char *output_path(Session *session, const Model *model, const char *ending) {
     return path_join(session->cx, session->options.output,
                      format(session->cx, "%s%s", model->graph->name, ending));
-}
-
-/* Make has no way to write some characters, and would run what follows a semicolon. */
-static bool fits_depfile(const char *path) {
-    for (const char *at = path; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == ';' || *at == '|')
-            return false;
-    return !path_ends_with(path, "\\");
-}
-
-static void add_depfile_path(Text *text, const char *path) {
-    if (!fits_depfile(path))
-        fail(text->cx,
-             "a depfile cannot name '%s': it has a control character, ';', '|' or a final '\\'",
-             path);
-    for (const char *at = path; *at; at++) {
-        /* Backslashes are doubled only where they lead up to an escaped character. */
-        char next = at[strspn(at, "\\")];
-        if (next && strchr(" #:", next))
-            text_add(text, "\\");
-        else if (*at == '$')
-            text_add(text, "$");
-        text_append(text, at, 1);
-    }
-}
-
-static const char *depfile_text(Session *session, const Model *model) {
-    Text text = {.cx = session->cx};
-    add_depfile_path(&text, output_path(session, model, ".cu"));
-    text_add(&text, " ");
-    add_depfile_path(&text, output_path(session, model, ".h"));
-    text_add(&text, ":");
-    FOR_EACH (file, model->report.files) {
-        text_add(&text, " ");
-        add_depfile_path(&text, *file);
-    }
-    text_add(&text, "\n");
-    return text_string(&text);
 }
 
 static void list_outputs(Session *session) {
@@ -58,13 +22,21 @@ static void list_outputs(Session *session) {
 }
 
 static void write_sources(Session *session, const Model *model, Sources sources) {
+    Context *cx = session->cx;
     const Options *options = &session->options;
-    const char *dependencies = options->depfile ? depfile_text(session, model) : NULL;
-    if (!make_folders(session->cx, options->output))
-        fail(session->cx, "cannot make the folder %s: %s", options->output, strerror(errno));
+    const char *source = output_path(session, model, ".cu");
+    const char *header = output_path(session, model, ".h");
+    const char *dependencies = options->depfile ? depfile_text(cx, options->depfile_reader, source,
+                                                               header, &model->report.files)
+                                                : NULL;
+    if (!make_folders(cx, options->output))
+        fail(cx, "cannot make the folder %s: %s", options->output, strerror(errno));
+    destination_claim(session, "-o", header, &model->report.files);
+    destination_claim(session, "-o", source, &model->report.files);
+    destination_claim(session, "--depfile", options->depfile, &model->report.files);
     Batch batch = {.session = session};
-    batch_write(&batch, output_path(session, model, ".h"), sources.header);
-    batch_write(&batch, output_path(session, model, ".cu"), sources.source);
+    batch_write(&batch, header, sources.header);
+    batch_write(&batch, source, sources.source);
     if (dependencies)
         batch_write(&batch, options->depfile, dependencies);
     batch_commit(&batch);

@@ -81,8 +81,9 @@ static Process prepare(const Launcher *launcher, const Model *model) {
              target_compile(&launcher->target, launcher->cache, name, emit_sources(model->plan)));
     add_text(cx, &process, "symbol", format(cx, "%s_program", name));
     add_text(cx, &process, "inputs", launcher->feed.inputs);
-    add_text(cx, &process, "weights", launcher->feed.weights);
-    add_text(cx, &process, "prefix", options->weights ? options->weight_prefix : NULL);
+    FOR_EACH (path, launcher->feed.weights)
+        add_text(cx, &process, "weights", *path);
+    add_text(cx, &process, "prefix", options->weight_prefix);
     add_number(cx, &process, "ranks", ranks);
     add_number(cx, &process, "whole", options->whole);
     add_number(cx, &process, "graph", options->graph);

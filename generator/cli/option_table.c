@@ -30,6 +30,8 @@ enum {
 const Option option_table[] = {
     {"--output", "-o", TEXT(output, "DIR"), GENERATE, "the folder for the two files"},
     {"--depfile", NULL, TEXT(depfile, "FILE"), GENERATE, "also write their dependencies, for make"},
+    {"--depfile-for", NULL, TEXT(depfile_reader, "make|ninja"), GENERATE,
+     "who reads that file; CMake reads it as Ninja does"},
     {"--list-outputs", NULL, FLAG(list_outputs), GENERATE, "print their paths; write nothing"},
     {"--validate-only", NULL, FLAG(validate_only), GENERATE, "report errors; write nothing"},
 
@@ -39,12 +41,13 @@ const Option option_table[] = {
     {"--gpu", NULL, TEXT(gpu, "NAME"), PLAN, "estimate the time on h100, h200 or TFLOP/s,GB/s"},
     {"--link", NULL, TEXT(link, "NAME"), PLAN, "nvlink (default), pcie, infiniband or GB/s,us"},
 
-    {"--weights", NULL, TEXT(weights, "FILE"), LAUNCHING, "safetensors, or their index.json"},
+    {"--weights", NULL, TEXTS(weights, "FILE"), LAUNCHING,
+     "safetensors, or their index.json; repeatable"},
     {"--weight-prefix", NULL, TEXT(weight_prefix, "TEXT"), LAUNCHING,
-     "what stands before each key in that file"},
+     "what stands before each key in those files"},
     {"--input", NULL, TEXTS(inputs, "FILE"), LAUNCHING,
      "safetensors, or [NAME=]FILE.npy; repeatable"},
-    {"--output", "-o", TEXT(output, "FILE"), RUN, "the safetensors file to write"},
+    {"--output", "-o", TEXT(output, "FILE"), RUN, "the safetensors or .npy file to write"},
     {"--reference", NULL, TEXTS(references, "FILE"), CHECK,
      "inputs and expected results, as for --input"},
     {"--tolerance", NULL, NUMBER(tolerance), CHECK, "the most relative error (default: by dtype)"},

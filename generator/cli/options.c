@@ -143,7 +143,8 @@ static void check_combination(const Parser *parser) {
             "--list-outputs and --validate-only exclude each other");
     require(parser, !options->json || !options->svg, "--json and --svg exclude each other");
     require(parser, options->gpu || !options->link, "--link needs --gpu");
-    require(parser, options->weights || !options->weight_prefix, "--weight-prefix needs --weights");
+    require(parser, options->weights.count || !options->weight_prefix,
+            "--weight-prefix needs --weights");
     require(parser, options->repeat > 0, "--repeat must be at least 1");
 }
 
@@ -160,6 +161,7 @@ Options options_parse(Context *cx, int count, char **words) {
         else
             parse_option(&parser, word);
     }
+    options.spec.exported = options.command == COMMAND_GENERATE;
     if (!options.help && !options.version)
         check_combination(&parser);
     return options;

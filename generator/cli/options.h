@@ -24,14 +24,14 @@ typedef struct {
     const char *arch, *gemm;
     bool wide_offsets;
 
-    const char *depfile;
+    const char *depfile, *depfile_reader;
     bool list_outputs, validate_only;
 
     bool json, svg;
     const char *gpu, *link;
 
-    const char *on, *weights, *weight_prefix, *stats;
-    StringList inputs, references;
+    const char *on, *weight_prefix, *stats;
+    StringList weights, inputs, references;
     bool whole, graph;
     int seed, timeout;
     double tolerance, worst_tolerance; /* negative: that of the dtype */

@@ -1,5 +1,6 @@
 /* spgen plan SPEC */
 #include "cli/commands.h"
+#include "cli/destinations.h"
 #include "cli/files.h"
 #include "cli/model.h"
 #include "report/report.h"
@@ -14,5 +15,6 @@ void command_plan(Session *session) {
     const char *text = options->svg    ? report_svg(cx, summary)
                        : options->json ? report_json(cx, summary, estimate, &model.weights)
                                        : report_text(cx, summary, estimate);
+    destination_claim(session, "-o", options->output, &model.report.files);
     write_text(session, options->output, text);
 }

@@ -1,6 +1,9 @@
 #include "cli/session.h"
 
 #include <signal.h>
+#include <stdio.h>
+
+#include "report/format.h"
 
 static volatile sig_atomic_t noted_signal;
 
@@ -11,6 +14,14 @@ void session_fail(Session *session, const char *pattern, ...) {
     va_end(arguments);
     session->status = STATUS_FAILED;
     fail(session->cx, "%s", message);
+}
+
+void session_warn(Session *session, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const char *message = format_list(session->cx, pattern, arguments);
+    va_end(arguments);
+    (void)fprintf(stderr, "warning: %s\n", printable(session->cx, message));
 }
 
 void session_defer(Session *session, void (*run)(void *), void *data) {

@@ -11,15 +11,24 @@ typedef struct {
     void *data;
 } Cleanup;
 
+/* A file that the command will write; see destinations.h. */
+typedef struct {
+    const char *option, *path;
+} Destination;
+
 typedef struct {
     Context *cx;
     Options options;
     Status status;
     LIST(Cleanup) cleanups;
+    LIST(Destination) destinations;
 } Session;
 
 /* fail() blames the user's spec, files or arguments; this blames the build or the run. */
 _Noreturn void session_fail(Session *session, const char *pattern, ...) PRINTF_LIKE(2, 3);
+
+/* Prints a line on standard error, and goes on. */
+void session_warn(Session *session, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
 /* Calls run(data) when the session ends, however it ends; the latest first. */
 void session_defer(Session *session, void (*run)(void *), void *data);

@@ -6,7 +6,9 @@
 
 #include "base/arithmetic.h"
 #include "base/table.h"
+#include "cli/destinations.h"
 #include "cli/files.h"
+#include "spec/spelling.h"
 
 enum { BATCH_ELEMENTS = 4096 };
 
@@ -18,15 +20,23 @@ static void must(Session *session, sp_status status) {
         session_fail(session, "%s", sp_last_error());
 }
 
+/* A failure is the fault of the user's files, unless memory ran out. */
+static void require(Context *cx, sp_status status, const char *what) {
+    if (status == SP_OK)
+        return;
+    context_abandon_as(cx, status == SP_ERROR_MEMORY ? FAILURE_MEMORY : FAILURE_INPUT,
+                       format(cx, "error: %s%s%s", what, *what ? ": " : "", sp_last_error()));
+}
+
 static void close_file(void *file) {
     sp_tensor_file_close(file);
 }
 
 const sp_tensor_file *tensors_open(Session *session, const char *path, const char *prefix) {
     sp_tensor_file *file = NULL;
-    if (sp_tensor_file_open(&file, path, prefix) != SP_OK)
-        fail(session->cx, "%s", sp_last_error());
+    require(session->cx, sp_tensor_file_open(&file, path, prefix), "");
     session_defer(session, close_file, file);
+    destinations_spare(session, file, path);
     return file;
 }
 
@@ -37,55 +47,118 @@ static sp_tensor_file *create_set(Session *session) {
     return set;
 }
 
-/* `word` is FILE or NAME=FILE.npy. A .npy file with no NAME= takes `usual_key`, if there is one. */
-static void add_file(Session *session, sp_tensor_file *set, const char *word,
-                     const char *usual_key) {
-    const char *equals = strchr(word, '='), *path = word, *key = NULL;
-    if (path_ends_with(word, ".npy")) {
-        bool named = equals && access(word, F_OK) != 0;
-        key = named ? format(session->cx, "%.*s", (int)(equals - word), word) : usual_key;
-        path = named ? equals + 1 : word;
-    }
-    const sp_tensor_file *file = tensors_open(session, path, NULL);
-    for (int i = 0; i < sp_tensor_file_count(file); i++) {
-        sp_tensor tensor = *sp_tensor_file_at(file, i);
-        tensor.key = key ? key : tensor.key;
-        if (!sp_tensor_file_find(set, tensor.key))
-            must(session, sp_tensor_file_add(set, &tensor));
-    }
+bool tensors_include(const TensorList *tensors, const char *name) {
+    FOR_EACH (tensor, *tensors)
+        if (strcmp((*tensor)->name, name) == 0)
+            return true;
+    return false;
 }
 
-static void add_files(Session *session, sp_tensor_file *set, const StringList *words,
-                      const TensorList *ports) {
-    bool only_choice = words->count == 1 && ports->count == 1;
-    FOR_EACH (word, *words)
-        add_file(session, set, *word, only_choice ? ports->items[0]->name : NULL);
+static bool holds_any(const sp_tensor_file *file, const TensorList *tensors) {
+    FOR_EACH (tensor, *tensors)
+        if (sp_tensor_file_find(file, (*tensor)->name))
+            return true;
+    return false;
+}
+
+/* `word` is FILE or NAME=FILE.npy. A .npy file with no NAME= takes `usual_key`, if there is one. */
+static const sp_tensor_file *open_word(Session *session, const char *word, const char *usual_key) {
+    const char *equals = strchr(word, '=');
+    if (!path_ends_with(word, ".npy"))
+        return tensors_open(session, word, NULL);
+    bool named = equals && access(word, F_OK) != 0;
+    const char *key = named ? format(session->cx, "%.*s", (int)(equals - word), word) : usual_key;
+    const sp_tensor_file *file = tensors_open(session, named ? equals + 1 : word, NULL);
+    if (!key || sp_tensor_file_count(file) != 1)
+        return file;
+    sp_tensor tensor = *sp_tensor_file_at(file, 0);
+    tensor.key = key;
+    sp_tensor_file *renamed = create_set(session);
+    require(session->cx, sp_tensor_file_add(renamed, &tensor), word);
+    return renamed;
+}
+
+/* Refuses a file that has none of these names. */
+static void require_use(Context *cx, const sp_tensor_file *file, const StringList *names,
+                        const char *given_as, const char *kind) {
+    if (!sp_tensor_file_count(file))
+        return;
+    const char *key = sp_tensor_file_at(file, 0)->key;
+    FOR_EACH (name, *names)
+        if (sp_tensor_file_find(file, *name))
+            return;
+    Guess guess = guess_start(cx, key);
+    FOR_EACH (name, *names)
+        guess_offer(&guess, *name);
+    fail_at(cx, (Location){0}, NULL, "%s: %s'%s' is %s%s", given_as,
+            sp_tensor_file_count(file) > 1 ? "none of its keys is used: " : "", key, kind,
+            guess_advice(&guess));
+}
+
+static void add_names(Context *cx, StringList *names, const TensorList *tensors) {
+    FOR_EACH (tensor, *tensors)
+        PUSH(cx, *names, (*tensor)->name);
+}
+
+static const char *only_name(const StringList *words, const TensorList *ports) {
+    return words->count == 1 && ports->count == 1 ? ports->items[0]->name : NULL;
+}
+
+static StringList reference_names(Context *cx, const Model *model) {
+    StringList names = {0};
+    add_names(cx, &names, &model->outputs);
+    add_names(cx, &names, &model->inputs);
+    FOR_EACH (layer, model->report.layers)
+        PUSH(cx, names, layer->path);
+    return names;
 }
 
 const sp_tensor_file *tensors_given(Session *session, const Model *model) {
+    Context *cx = session->cx;
+    const Options *options = &session->options;
     sp_tensor_file *set = create_set(session);
-    add_files(session, set, &session->options.inputs, &model->inputs);
-    add_files(session, set, &session->options.references, &model->outputs);
+    StringList names = {0};
+    add_names(cx, &names, &model->inputs);
+    FOR_EACH (word, options->inputs) {
+        const char *given_as = format(cx, "--input %s", *word);
+        const sp_tensor_file *file =
+            open_word(session, *word, only_name(&options->inputs, &model->inputs));
+        require_use(cx, file, &names, given_as, "no input of the model");
+        require(cx, sp_tensor_file_merge(set, file), given_as);
+    }
+    names = reference_names(cx, model);
+    FOR_EACH (word, options->references) {
+        const char *given_as = format(cx, "--reference %s", *word);
+        const sp_tensor_file *file =
+            open_word(session, *word, only_name(&options->references, &model->outputs));
+        if (path_ends_with(*word, ".npy")) /* the verdict lists what other files hold in vain */
+            require_use(cx, file, &names, given_as, "no input, output or layer of the model");
+        require(cx, sp_tensor_file_merge(set, file), given_as);
+    }
     return set;
 }
 
-bool tensor_fits(const sp_tensor_file *file, const char *key, const Shape *shape) {
-    const sp_wanted_tensor wanted = {key, shape->rank, shape->size, false};
-    return sp_tensor_file_check(file, &wanted, 1) == SP_OK;
+const char *tensors_as_npy(Cache *cache, const char *from) {
+    const char *path = cache_scratch_path(cache, "output.npy");
+    must(cache->session, sp_tensor_file_write(tensors_open(cache->session, from, NULL), path));
+    return path;
 }
 
-void tensors_require(Context *cx, const sp_tensor_file *file, const TensorList *wanted,
-                     const char *what) {
-    sp_wanted_tensor *list = NEW_ARRAY(cx, sp_wanted_tensor, wanted->count);
-    for (int i = 0; i < wanted->count; i++) {
-        const Tensor *tensor = wanted->items[i];
+static const sp_wanted_tensor *as_wanted(Context *cx, const TensorList *tensors) {
+    sp_wanted_tensor *list = NEW_ARRAY(cx, sp_wanted_tensor, tensors->count);
+    for (int i = 0; i < tensors->count; i++) {
+        const Tensor *tensor = tensors->items[i];
         bool any_shape =
             tensor->any_shape || (tensor->gradient_of && tensor->gradient_of->any_shape);
         list[i] =
             (sp_wanted_tensor){tensor->name, tensor->shape.rank, tensor->shape.size, any_shape};
     }
-    if (sp_tensor_file_check(file, list, wanted->count) != SP_OK)
-        fail(cx, "%s: %s", what, sp_last_error());
+    return list;
+}
+
+void tensors_require(Context *cx, const sp_tensor_file *file, const TensorList *wanted,
+                     const char *what) {
+    require(cx, sp_tensor_file_check(file, as_wanted(cx, wanted), wanted->count), what);
 }
 
 /* SplitMix64, as a number in [-1, 1). */
@@ -157,26 +230,65 @@ static const char *stage(Cache *cache, const TensorList *tensors, const sp_tenso
     return path;
 }
 
-static void check_weights(Session *session, const Model *model, bool may_invent) {
+static sp_status check_range(const sp_tensor_file *file, const Tensor *tensor) {
+    return sp_tensor_check_range(sp_tensor_file_find(file, tensor->name),
+                                 runtime_dtypes[tensor->dtype]);
+}
+
+static const sp_tensor_file *merge_weights(Session *session, const Model *model) {
     const Options *options = &session->options;
-    if (options->weights)
-        tensors_require(session->cx,
-                        tensors_open(session, options->weights, options->weight_prefix),
-                        &model->weights, options->weights);
-    else if (model->weights.count && !may_invent)
-        fail(session->cx, "%s has weights, so it needs --weights FILE", model->graph->name);
+    sp_tensor_file *set = create_set(session);
+    FOR_EACH (path, options->weights) {
+        const sp_tensor_file *file = tensors_open(session, *path, options->weight_prefix);
+        require(session->cx, sp_tensor_file_merge(set, file),
+                format(session->cx, "--weights %s", *path));
+        if (options->weights.count > 1 && !holds_any(file, &model->weights))
+            session_warn(session, "no weight is taken from %s", *path);
+    }
+    return set;
+}
+
+static void check_weights(Session *session, const Model *model) {
+    Text paths = {.cx = session->cx};
+    FOR_EACH (path, session->options.weights)
+        text_join(&paths, " and ", *path);
+    const sp_tensor_file *file = merge_weights(session, model);
+    tensors_require(session->cx, file, &model->weights, text_string(&paths));
+    FOR_EACH (weight, model->weights) {
+        require(session->cx, check_range(file, *weight), text_string(&paths));
+        session_poll(session);
+    }
+    sp_tensor_warnings warnings;
+    must(session, sp_tensor_file_review(file, as_wanted(session->cx, &model->weights),
+                                        model->weights.count, &warnings));
+    for (const char *line = warnings.text; *line; line += *line == '\n') {
+        int length = (int)strcspn(line, "\n");
+        session_warn(session, "%.*s", length, line);
+        line += length;
+    }
+}
+
+/* An input may be meant to become infinite, as a mask is, so its overflow is no error. */
+static void check_inputs(Session *session, const Model *model, const sp_tensor_file *given) {
+    tensors_require(session->cx, given, &model->inputs, "the inputs");
+    FOR_EACH (input, model->inputs)
+        if (check_range(given, *input) != SP_OK)
+            session_warn(session, "the input %s", sp_last_error());
 }
 
 Feed tensors_feed(Cache *cache, const Model *model, const sp_tensor_file *given, bool may_invent) {
     Session *session = cache->session;
     const Options *options = &session->options;
     bool invent_inputs = may_invent && !options->inputs.count;
-    check_weights(session, model, may_invent);
+    if (options->weights.count)
+        check_weights(session, model);
+    else if (model->weights.count && !may_invent)
+        fail(session->cx, "%s has weights, so it needs --weights FILE", model->graph->name);
     if (!invent_inputs)
-        tensors_require(session->cx, given, &model->inputs, "the inputs");
+        check_inputs(session, model, given);
     Feed feed = {.weights = options->weights};
     feed.inputs = stage(cache, &model->inputs, invent_inputs ? NULL : given, "inputs.safetensors");
-    if (!feed.weights && model->weights.count)
-        feed.weights = stage(cache, &model->weights, NULL, "weights.safetensors");
+    if (!feed.weights.count && model->weights.count)
+        PUSH(session->cx, feed.weights, stage(cache, &model->weights, NULL, "weights.safetensors"));
     return feed;
 }

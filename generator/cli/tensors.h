@@ -11,16 +11,20 @@
 /* What a runner reads. */
 typedef struct {
     const char *inputs;
-    const char *weights; /* may be NULL */
+    StringList weights;
 } Feed;
 
-/* Open until the session ends. */
+/* Open until the session ends. It is refused if the command would overwrite it. */
 const sp_tensor_file *tensors_open(Session *session, const char *path, const char *prefix);
 
-/* All tensors of --input and --reference; of two with one key, the first. */
+/* All tensors of --input and --reference. A key with two values is refused, and so is a file whose
+ * name for a tensor is a slip. */
 const sp_tensor_file *tensors_given(Session *session, const Model *model);
 
-bool tensor_fits(const sp_tensor_file *file, const char *key, const Shape *shape);
+/* Writes the file `from` as a scratch .npy file, and gives its path. */
+const char *tensors_as_npy(Cache *cache, const char *from);
+
+bool tensors_include(const TensorList *tensors, const char *name);
 
 /* Fails with a line for each tensor that is missing or misshapen. */
 void tensors_require(Context *cx, const sp_tensor_file *file, const TensorList *wanted,

@@ -6,6 +6,24 @@
 #include "report/grid.h"
 #include "report/json.h"
 
+const char *first_names(Context *cx, const StringList *names) {
+    enum { SHOWN = 12 };
+    Text text = {.cx = cx};
+    for (int i = 0; i < names->count && i < SHOWN; i++)
+        text_join(&text, ", ", printable(cx, names->items[i]));
+    if (names->count > SHOWN)
+        text_printf(&text, " and %d more", names->count - SHOWN);
+    return text_string(&text);
+}
+
+static StringList unchecked_outputs(Context *cx, const Verdict *verdict) {
+    StringList names = {0};
+    FOR_EACH (output, verdict->outputs)
+        if (!output->has_reference)
+            PUSH(cx, names, output->name);
+    return names;
+}
+
 static const Comparison *first_failure(const Comparisons *comparisons) {
     FOR_EACH (comparison, *comparisons)
         if (!comparison->passed)
@@ -54,6 +72,9 @@ static void explain(Text *text, const Comparison *c) {
         return;
     text_printf(text, "%s: at %s it is %.7g, where %.7g is expected.\n", name,
                 place_text(text->cx, c), c->got, c->expected);
+    if (c->reference_axes)
+        text_printf(text, "%s: the reference fits best with its axes taken as %s.\n", name,
+                    c->reference_axes);
     if (c->seam_axis)
         text_printf(text,
                     "%s: the error gathers at the seams between ranks along %c (%.0f%% of it).\n",
@@ -72,9 +93,6 @@ static void add_table(Text *text, const char *heading, const Comparisons *compar
 
 /* The first layer that differs, after the one before it: all later ones only inherit its error. */
 static void add_layers(Text *text, const Verdict *verdict) {
-    FOR_EACH (path, verdict->unfit_layers)
-        text_printf(text, "The layer %s is left out: the reference has another shape.\n",
-                    printable(text->cx, *path));
     const Comparison *first = first_failure(&verdict->layers);
     if (first) {
         int before = first > verdict->layers.items;
@@ -83,15 +101,40 @@ static void add_layers(Text *text, const Verdict *verdict) {
                     printable(text->cx, first->name));
         add_table(text, "layer", &shown);
     } else if (verdict->layers.count) {
-        text_printf(text, "All %s in the reference match.\n",
-                    counted(text->cx, verdict->layers.count, "layer"));
+        int reordered = 0;
+        FOR_EACH (layer, verdict->layers)
+            reordered += layer->reference_axes != NULL;
+        text_printf(text, "All %s %s match%s.\n", counted(text->cx, verdict->layers.count, "layer"),
+                    verdict->unfit_layers.count ? "that were compared" : "in the reference",
+                    reordered ? format(text->cx, ", %d with axes in another order", reordered)
+                              : "");
     }
+}
+
+static void add_omissions(Text *text, const Verdict *verdict, const StringList *unchecked) {
+    Context *cx = text->cx;
+    const StringList *unfit = &verdict->unfit_layers, *unused = &verdict->unused;
+    if (unfit->count == 1)
+        text_printf(text, "The layer %s is left out: the reference has another shape.\n",
+                    first_names(cx, unfit));
+    if (unfit->count > 1)
+        text_printf(text, "%d layers are left out, as the reference has other shapes: %s\n",
+                    unfit->count, first_names(cx, unfit));
+    if (unused->count)
+        text_printf(text, "The reference has %s: %s\n", counted(cx, unused->count, "unused tensor"),
+                    first_names(cx, unused));
+    if (unchecked->count)
+        text_printf(text, "The reference leaves %s of %d unchecked: %s\n",
+                    counted(cx, unchecked->count, "output"), verdict->outputs.count,
+                    first_names(cx, unchecked));
 }
 
 const char *verdict_text(Context *cx, const Verdict *verdict) {
     Text text = {.cx = cx};
     add_table(&text, "output", &verdict->outputs);
     add_layers(&text, verdict);
+    StringList unchecked = unchecked_outputs(cx, verdict);
+    add_omissions(&text, verdict, &unchecked);
     text_printf(&text, "%s: %s in %s with %s on %s, against %s (tolerance %g, worst %g)\n",
                 verdict_passed(verdict) ? "PASSED" : "FAILED", verdict->name, verdict->dtype,
                 counted(cx, verdict->ranks, "rank"), verdict->on,
@@ -109,6 +152,7 @@ static json_t *comparison_json(const Comparison *c) {
     put(object, "relative_error", measured ? json_real(c->errors.relative) : NULL);
     put(object, "worst_error", measured ? json_real(c->errors.worst) : NULL);
     put_text(object, "axes", c->shape.axes);
+    put_text(object, "reference_axes", c->reference_axes ? c->reference_axes : c->shape.axes);
     put(object, "worst_at", integers_json(c->where, c->shape.rank));
     put(object, "rank", c->owner < 0 ? NULL : json_integer(c->owner));
     put(object, "value", json_real(c->got));
@@ -128,6 +172,7 @@ static json_t *comparisons_json(const Comparisons *comparisons) {
 
 const char *verdict_json(Context *cx, const Verdict *verdict) {
     const Comparison *first = first_failure(&verdict->layers);
+    StringList unchecked = unchecked_outputs(cx, verdict);
     json_t *root = json_object();
     put_text(root, "name", verdict->name);
     put(root, "passed", json_boolean(verdict_passed(verdict)));
@@ -142,5 +187,7 @@ const char *verdict_json(Context *cx, const Verdict *verdict) {
     put_text(root, "first_differing_layer", first ? first->name : NULL);
     put(root, "layers_left_out",
         strings_json(verdict->unfit_layers.items, verdict->unfit_layers.count));
+    put(root, "outputs_unchecked", strings_json(unchecked.items, unchecked.count));
+    put(root, "unused_tensors", strings_json(verdict->unused.items, verdict->unused.count));
     return json_finish(cx, root);
 }

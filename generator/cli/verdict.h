@@ -12,7 +12,11 @@ typedef struct {
     Errors tolerance;
     Comparisons outputs, layers; /* layers in the order in which they finish */
     StringList unfit_layers;     /* of which the reference has another shape */
+    StringList unused;           /* keys of the reference that name nothing in the model */
 } Verdict;
+
+/* "a, b, c and 7 more", fit for a terminal. */
+const char *first_names(Context *cx, const StringList *names);
 
 bool verdict_passed(const Verdict *verdict);
 const char *verdict_text(Context *cx, const Verdict *verdict);

@@ -65,6 +65,8 @@ static TensorList apply_op(Expansion *expansion, const Call *call) {
     graph->origin = call->origin;
     TensorList results = {0};
     PUSH(graph->cx, results, op->lower(&layer));
+    PUSH(graph->cx, expansion->ops, (SpecOp){call->origin, results.items[0]->shape});
+    PUSH(graph->cx, expansion->op_results, results.items[0]);
     FOR_EACH (result, layer.other_results)
         PUSH(graph->cx, results, *result);
     if (graph->nodes.count > MAX_NODES)

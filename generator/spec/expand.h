@@ -12,6 +12,8 @@ typedef struct {
     Table weights;
     Table results;            /* the last result of each path */
     LIST(SpecLayer) finished; /* every named layer, in order */
+    SpecOpList ops;
+    TensorList op_results;
     int layer_count, depth;
     int64_t work;
 } Expansion;

@@ -150,6 +150,22 @@ void add_probes(Expansion *expansion, const StringList *paths, const TensorList 
     }
 }
 
+const char *spec_probe_name(Context *cx, int op) {
+    return format(cx, "spgen's probe of op %d", op);
+}
+
+void add_op_probes(Expansion *expansion, const int *ops, int count) {
+    Graph *graph = expansion->graph;
+    for (int i = 0; i < count; i++) {
+        if (ops[i] >= expansion->ops.count) /* a longer stream may expand to fewer */
+            fail(graph->cx, "the spec has no op %d", ops[i]);
+        Tensor *source = expansion->op_results.items[ops[i]];
+        const char *name = spec_probe_name(graph->cx, ops[i]);
+        stamp(graph, expansion->ops.items[ops[i]].origin->at, "output", name);
+        add_copy(graph, name, source, &source->shape);
+    }
+}
+
 typedef struct {
     const Tree *path;
     bool used;

@@ -8,7 +8,7 @@
 /* Evaluates `params` and the defines, and adds them to the scope. */
 void read_params(Keys *spec, const StringList *defines);
 
-const char *read_name(const Keys *spec, const char *option, const char *path);
+const char *read_name(const Keys *spec, const SpecOptions *options, const char *path);
 DType read_dtype(const Keys *spec, const char *option);
 Parallel read_parallel(const Keys *spec, const SpecOptions *options, const TensorList *inputs);
 Stream read_stream(const Keys *spec, const TensorList *inputs);

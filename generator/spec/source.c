@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/text.h"
 #include "spec/limits.h"
@@ -22,6 +23,8 @@ Bytes source_read(Context *cx, const char *path, Location wanted_at) {
     int cause = errno;
     if (file)
         (void)fclose(file);
+    if (failed && cause == ENOMEM)
+        context_out_of_memory(cx);
     if (failed)
         fail_at(cx, wanted_at, NULL, "cannot read '%s': %s", path, strerror(cause));
     return (Bytes){data, size};
@@ -113,6 +116,11 @@ static bool is_json(const char *text) {
     return *text == '{' && text[1 + strspn(text + 1, " \t\n")] == '"';
 }
 
+static bool is_web_page(const char *text) {
+    text += strspn(text, " \t\n");
+    return strncasecmp(text, "<!doctype html", 14) == 0 || strncasecmp(text, "<html", 5) == 0;
+}
+
 /* JSON escapes a character past U+FFFF as two halves, which YAML refuses. */
 static const char *join_escapes(Context *cx, const char *json) {
     Text text = {.cx = cx};
@@ -146,6 +154,9 @@ const Source *source_decode(Context *cx, const char *path, Bytes bytes) {
         previous = character;
         source->text = text_string(&text);
     }
+    if (is_web_page(source->text))
+        fail_at(cx, (Location){source, 1, 1}, NULL,
+                "this is an HTML page, not a spec; download the raw file");
     if (is_json(source->text))
         source->text = join_escapes(cx, source->text);
     return source;

@@ -29,13 +29,14 @@ static void expand_forward(Context *cx, void *data) {
     Frame frame = {expansion->top, .path = ""};
     pass->inputs = add_inputs(graph, &pass->spec, pass->options, &pass->longer, &frame);
     if (!pass->longer.axis) {
-        graph->name = read_name(&pass->spec, pass->options->name, pass->document->files.items[0]);
+        graph->name = read_name(&pass->spec, pass->options, pass->document->files.items[0]);
         graph->parallel = read_parallel(&pass->spec, pass->options, &pass->inputs);
         graph->stream = graph->backward ? (Stream){0} : read_stream(&pass->spec, &pass->inputs);
     }
     expand_layers(expansion, &frame, &pass->document->layers);
     pass->outputs = add_outputs(graph, &pass->spec, pass->options, &frame);
     add_probes(expansion, &pass->options->probes, &pass->outputs);
+    add_op_probes(expansion, pass->options->op_probes, pass->options->op_probe_count);
 }
 
 static bool is_endless(Context *cx, const Pass *pass) {
@@ -48,7 +49,7 @@ static bool is_endless(Context *cx, const Pass *pass) {
 static void fill_report(Context *cx, const Pass *pass, SpecReport *report) {
     const Expansion *expansion = &pass->expansion;
     Table last_use = {0};
-    *report = (SpecReport){.files = pass->document->files};
+    *report = (SpecReport){.files = pass->document->files, .ops = expansion->ops};
     FOR_EACH (layer, expansion->finished)
         table_put(cx, &last_use, layer->path, layer);
     FOR_EACH (layer, expansion->finished)

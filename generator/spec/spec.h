@@ -13,9 +13,12 @@ typedef struct {
     const char *ranks;     /* "8" or "2x4" */
     const char *chunk_dim; /* "H", "3" or "H,W" */
     const char *name;
+    bool exported; /* NAME.h is for a user's program, with whose names it must not clash */
     bool backward;
-    StringList frozen; /* paths whose weights get no gradient */
-    StringList probes; /* layer paths that become extra outputs, named by the path */
+    StringList frozen;    /* paths whose weights get no gradient */
+    StringList probes;    /* layer paths that become extra outputs, named by the path */
+    const int *op_probes; /* likewise places in SpecReport.ops, named by spec_probe_name() */
+    int op_probe_count;
     StringList shapes; /* each "INPUT=1,3,480,832", in place of that input's declared shape */
     bool whole_ports;  /* no input or output is sharded */
 } SpecOptions;
@@ -26,10 +29,19 @@ typedef struct {
     Shape shape;
 } SpecLayer;
 
+/* The (first) result of one use of an op, with or without a name. */
+typedef struct {
+    const Origin *origin;
+    Shape shape;
+} SpecOp;
+
+typedef LIST(SpecOp) SpecOpList;
+
 /* What loading found besides the graph. */
 typedef struct {
     StringList files;       /* every file read, the spec first */
     LIST(SpecLayer) layers; /* in the order in which they finish; a path once, at its last use */
+    SpecOpList ops;         /* in order */
 } SpecReport;
 
 /* `options` and `report` may be NULL. */
@@ -38,6 +50,8 @@ Graph *spec_load(Context *cx, const char *path, const SpecOptions *options, Spec
 /* Likewise from memory; `path` names the bytes in errors, and anchors `include`. */
 Graph *spec_load_bytes(Context *cx, const char *path, const void *bytes, size_t size,
                        const SpecOptions *options, SpecReport *report);
+
+const char *spec_probe_name(Context *cx, int op);
 
 /* The JSON Schema of specs, as text that ends in a newline. */
 const char *spec_schema(Context *cx);

@@ -1,9 +1,10 @@
 """What `check` says about references with faults planted in them."""
 
+import itertools
 import json
 import math
 
-from harness import FILTERS, HOSTILE, Case, Tensor, filters_case, main, npy
+from harness import FILTERS, HOSTILE, Case, Tensor, filters_case, main, npy, small_integers
 
 WEIGHTS, TENSORS = filters_case()
 X, Y = TENSORS["x"], TENSORS["y"]
@@ -12,6 +13,27 @@ LARGEST = max(map(abs, Y.values))
 
 def rows(*numbers):
     return [5 * row + column for row in numbers for column in range(5)]
+
+
+def permuted(tensor, order):
+    strides = [math.prod(tensor.shape[axis + 1 :]) for axis in order]
+    shape = [tensor.shape[axis] for axis in order]
+    places = itertools.product(*map(range, shape))
+    starts = (sum(i * stride for i, stride in zip(at, strides, strict=True)) for at in places)
+    return Tensor(shape, [tensor.values[start] for start in starts])
+
+
+# With all sizes equal, only the values tell the order of a recording's axes.
+CUBE = """
+inputs:
+  x: {axes: NCHW, shape: [1, 4, 4, 4]}
+outputs:
+  y: {}
+layers:
+  - {name: twice, op: mul, value: 2}
+  - {name: more, op: add, value: 1}
+  - {name: last, op: add, value: 1}
+"""
 
 
 class Check(Case):
@@ -93,6 +115,45 @@ class Check(Case):
     def test_layer_of_another_shape_is_left_out(self):
         said = self.check({"x": X, "y": Y, "bend": Tensor([2], [1, 2])}, "--ranks=1")
         self.assertIn("bend is left out", said)
+
+    def test_skipped_layers_take_one_line(self):
+        odd = {"first": Tensor([2], [1, 2]), "bend": Tensor([3, 80], Y.values)}
+        said = self.check(TENSORS | odd, "--ranks=1")
+        self.assertRegex(said, r"\n2 layers are left out[^\n]*: first, bend\n")
+
+    def test_layers_match_with_axes_reordered_or_joined(self):
+        turned = {key: permuted(TENSORS[key], [0, 3, 2, 1]) for key in ("first", "bend")}
+        turned["bend"] = Tensor([1, 240], turned["bend"].values)
+        self.assertRegex(self.check(TENSORS | turned, "--ranks=1"), "All 3 .*, 2 with axes")
+
+    def test_equal_sizes_do_not_hide_the_order_or_an_error(self):
+        x = small_integers([1, 4, 4, 4], "cube")
+        twice, more, y = (x.changed(range(64), lambda v, n=n: 2 * v + n) for n in range(3))
+        reference = {"x": x, "y": y, "twice": permuted(twice, [0, 2, 3, 1]), "last": y}
+        reference["more"] = Tensor([1, 16, 4], permuted(more, [0, 2, 3, 1]).values)
+        how = {"spec": self.write("cube.yaml", CUBE), "weights": {}}
+        layers = self.check(reference, "--json", **how)["layers"]
+        self.assertEqual([layer["reference_axes"] for layer in layers], ["NHWC", "NHWC", "NCHW"])
+        reference["more"] = permuted(more.changed([16 + 8 + 3], lambda v: v + 1), [0, 3, 1, 2])
+        said = self.check(reference, status=1, **how)
+        self.assertRegex(said, "(?s)differs is more.*at N=0 C=1 H=2 W=3 .*taken as NWCH")
+        self.check({"x": x, "y": permuted(y, [0, 1, 3, 2])}, status=1, **how)
+
+    def test_no_gradient_to_compare(self):
+        reference = {"x": X, "y": Y, "grad.y": Y, "grad.net.first.weight": WEIGHTS["first.weight"]}
+        said = self.check(reference, "--backward", status=2)
+        self.assertRegex(said, "no gradient to compare.*unused keys are: grad.net.first.weight")
+
+    def test_what_is_not_checked_is_named(self):
+        zeros = Tensor(Y.shape, [0] * 240)
+        reference = {"x": X, "grad.y": zeros, "grad.x": zeros, "net.y": Y, "bned": Y}
+        verdict = self.check(reference, "--ranks=1", "--backward", "--json")
+        self.assertCountEqual(
+            verdict["outputs_unchecked"], ["y", "grad.first.weight", "grad.second.weight"]
+        )
+        self.assertEqual(verdict["unused_tensors"], ["bned", "net.y"])
+        said = self.check(reference, "--ranks=1", "--backward")
+        self.assertRegex(said, "2 unused tensors: bned, net.y\n.*3 outputs of 4 unchecked: y, grad")
 
     def test_hostile_names_stay_text(self):
         spec = self.write("spec.yaml", FILTERS.replace(" y:", f" {json.dumps(HOSTILE)}:"))

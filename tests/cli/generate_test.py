@@ -57,6 +57,18 @@ class Generate(Case):
         os.utime(blocks, (later, later))
         execute("make", "-q", folder=self.folder, status=1)
 
+    def test_make_takes_no_path_for_an_assignment_or_a_pattern(self):
+        spec = self.write("lr=3/a=b.yaml", FILTERS)
+        self.spgen("lr=3/a=b.yaml", "-o", "n=4 50%", "--depfile", "deps")
+        self.write("Makefile", "include deps\n%.cu:\n\tfalse\nall: n$(strip =)4\\ 50%/filters.cu\n")
+        execute("make", "-q", "all", folder=self.folder)
+        later = spec.stat().st_mtime + 100
+        os.utime(spec, (later, later))
+        execute("make", "-q", "all", folder=self.folder, status=1)
+        self.spgen("lr=3/a=b.yaml", "-o", "n=4", "--depfile", "deps", "--depfile-for=ninja")
+        rule = "n=4/filters.cu n=4/filters.h: lr=3/a=b.yaml\n"
+        self.assertEqual((self.folder / "deps").read_text(), rule)
+
     def test_depfile_refuses_what_make_would_run(self):
         for name in ("a;touch b.yaml", "a\n\ttouch b.yaml"):
             self.write(name, "blocks: {twice: {layers: [relu, relu]}}")

@@ -46,6 +46,20 @@ class Launch(Case):
         self.spgen(*RUN, env=env | {"SPGEN_CFLAGS": "-O0"})
         self.assertEqual((self.compilations(), len(self.files("cache"))), (3, 3))
 
+    def test_damaged_entry_is_rebuilt(self):
+        env = self.counting_compiler()
+        self.spgen(*RUN, env=env)
+        (entry,) = (self.folder / "cache").iterdir()
+        good = entry.read_bytes()
+        flipped = good[:5000] + bytes([good[5000] ^ 1]) + good[5001:]
+        for count, damaged in enumerate([b"", good[:5000], flipped], start=2):
+            entry.write_bytes(damaged)
+            for _ in range(2):
+                self.spgen(*RUN, env=env)
+                self.assertEqual(
+                    (self.compilations(), load(self.output)["y"]), (count, TENSORS["y"])
+                )
+
     def test_cache_is_bounded_and_keeps_other_files(self):
         stale = self.write(f"cache/{'0' * 32}.so", bytes(20_000_000))
         os.utime(stale, (1, 1))
@@ -73,11 +87,13 @@ class Launch(Case):
 
     def test_bad_files_are_refused_before_compiling(self):
         how = {"status": 2, "env": {"SPGEN_CC": "false"}}
-        self.write("cut", safetensors(WEIGHTS)[:-1])
-        self.fails("--weights=cut", saying="cut", **how)
+        self.write("w.safetensors", safetensors(WEIGHTS)[:-1])
+        self.fails(saying="w.safetensors: .*truncated", **how)
+        odd = {"frist.weight": WEIGHTS["first.weight"], "second.weight": TENSORS["x"]}
+        self.write("w.safetensors", odd)
+        self.fails(saying=["first.weight.*frist.weight", "second.*48"], **how)
+        self.write("w.safetensors", WEIGHTS)
         self.fails("--weights=absent", saying="absent", **how)
-        self.write("odd", {"frist.weight": WEIGHTS["first.weight"], "second.weight": TENSORS["x"]})
-        self.fails("--weights=odd", saying=["first.weight.*frist.weight", "second.*48"], **how)
         self.write("x.safetensors", {"x": Tensor([1, 1, 5, 48], TENSORS["x"].values)})
         self.fails(saying=r"'x' has shape \[1, 1, 5, 48\]", **how)
 

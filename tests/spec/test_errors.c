@@ -97,6 +97,7 @@ static void bad_settings_are_explained(void **state) {
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_refused(try_text(*state, format(*state, INPUT "layers: []\n%s", cases[i][0]), NULL),
                        cases[i][1]);
+    assert_refused(try_text(*state, "\n<!DOCTYPE html>\n<a style=\"b: c\">", NULL), "an HTML page");
     assert_refused(try_text(*state, "# nothing\n", NULL),
                    "spec.yaml:1:1: error: the file is empty");
 }
