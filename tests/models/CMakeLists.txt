@@ -69,6 +69,7 @@ if(SPGEN_HAVE_MPI)
     script_test(${name} reference ${group} LABELS slow TIMEOUT 900)
     script_test(${name}_gpu reference ${group} GPU ENVIRONMENT SPGEN_ON=gpu TIMEOUT 900)
   endforeach()
+  script_test(recorded recorded LABELS slow TIMEOUT 1800)
   script_test(whisper whisper LABELS slow download TIMEOUT 1800)
 endif()
 
