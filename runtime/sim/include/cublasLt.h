@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 /* The symbols differ from cuBLASLt's, so that both can live in one process. */
+#ifndef SP_REAL_CUDA
 #define cublasLtGetStatusString sp_sim_cublasLtGetStatusString
 #define cublasLtCreate sp_sim_cublasLtCreate
 #define cublasLtDestroy sp_sim_cublasLtDestroy
@@ -21,6 +22,7 @@
 #define cublasLtMatmulPreferenceDestroy sp_sim_cublasLtMatmulPreferenceDestroy
 #define cublasLtMatmulAlgoGetHeuristic sp_sim_cublasLtMatmulAlgoGetHeuristic
 #define cublasLtMatmul sp_sim_cublasLtMatmul
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -83,6 +85,7 @@ typedef struct {
     size_t workspaceSize;
     cublasStatus_t state;
     float wavesCount;
+    int reserved[4];
 } cublasLtMatmulHeuristicResult_t;
 
 const char *cublasLtGetStatusString(cublasStatus_t status);

@@ -4,11 +4,17 @@
 
 #include <stddef.h>
 
+/* With SP_REAL_CUDA, this header and the two beside it declare NVIDIA's own libraries, of CUDA 12
+ * or 13. That builds a runtime for GPUs with no toolkit, so values and layouts must stay theirs. */
+#ifndef SP_REAL_CUDA
 #define SP_SIMULATOR 1
+#endif
+
 #define CUDART_VERSION 13000
 #define CUDART_CB
 
 /* The symbols differ from cudart's, so that both can live in one process. */
+#ifndef SP_REAL_CUDA
 #define cudaGetLastError sp_sim_cudaGetLastError
 #define cudaPeekAtLastError sp_sim_cudaPeekAtLastError
 #define cudaGetErrorName sp_sim_cudaGetErrorName
@@ -63,6 +69,7 @@
 #define cudaGraphLaunch sp_sim_cudaGraphLaunch
 #define cudaGraphDestroy sp_sim_cudaGraphDestroy
 #define cudaGraphExecDestroy sp_sim_cudaGraphExecDestroy
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -118,11 +125,15 @@ typedef struct CUuuid_st {
 
 struct cudaDeviceProp {
     char name[256];
+#ifdef SP_REAL_CUDA
+    long long unknown[256]; /* the rest differs by version */
+#else
     cudaUUID_t uuid;
     size_t totalGlobalMem, sharedMemPerBlock, sharedMemPerBlockOptin;
     int warpSize, maxThreadsPerBlock, multiProcessorCount;
     int major, minor;
     int pciDomainID, pciBusID, pciDeviceID;
+#endif
 };
 
 enum cudaDeviceAttr {

@@ -9,6 +9,7 @@
 #define NCCL_VERSION_CODE NCCL_VERSION(2, 28, 0)
 
 /* The symbols differ from NCCL's, so that both can live in one process. */
+#ifndef SP_REAL_CUDA
 #define ncclGetVersion sp_sim_ncclGetVersion
 #define ncclGetErrorString sp_sim_ncclGetErrorString
 #define ncclGetLastError sp_sim_ncclGetLastError
@@ -33,6 +34,7 @@
 #define ncclReduceScatter sp_sim_ncclReduceScatter
 #define ncclAllGather sp_sim_ncclAllGather
 #define ncclAlltoAll sp_sim_ncclAlltoAll
+#endif
 
 #ifdef __cplusplus
 extern "C" {

@@ -131,6 +131,7 @@ SP_KERNEL(store_word, sp_store_args, SP_KERNEL_THREADS, 1) {
         *args.to = args.word;
 }
 
+#ifndef SP_EXPORT_KERNELS
 const void *sp_copy_kernel(void) {
     return SP_KERNEL_ENTRY(copy_boxes);
 }
@@ -142,3 +143,4 @@ const void *sp_sum_kernel(void) {
 const void *sp_store_kernel(void) {
     return SP_KERNEL_ENTRY(store_word);
 }
+#endif
