@@ -5,6 +5,7 @@
 set(kernel_flags -std=gnu11 -O1 -fno-strict-aliasing -ffp-contract=off -fno-math-errno)
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
   list(APPEND kernel_flags -fpeel-loops) # short loops over registers, as in an f32 tile
+  list(APPEND kernel_flags -Wno-psabi) # a remark on any arguments that hold a tensor map
 endif()
 include(CheckCCompilerFlag)
 check_c_compiler_flag(-march=native SPGEN_HAVE_MARCH_NATIVE)
@@ -17,8 +18,10 @@ add_library(spgen_sim STATIC
   cublaslt/calls.c cublaslt/matmul.c
   host/call.c host/capture.c host/device.c host/graph.c host/guard.c host/launch.c host/memory.c
   host/queue.c host/settings.c host/stream.c host/transfer.c
-  kernel/copy.c kernel/counters.c kernel/fiber.c kernel/grid.c kernel/multiply.c
-  kernel/multiply_avx2.c kernel/numbers.c kernel/trap.c kernel/warp.c
+  host/tensor_map.c
+  kernel/bulk.c kernel/copy.c kernel/counters.c kernel/fiber.c kernel/grid.c kernel/mbarrier.c
+  kernel/multiply.c kernel/multiply_avx2.c kernel/numbers.c kernel/operand.c kernel/proxy.c
+  kernel/roles.c kernel/trap.c kernel/warp.c kernel/wgmma.c
   nccl/calls.c nccl/comm.c nccl/meet.c nccl/reduce.c nccl/round.c nccl/wire.c)
 target_include_directories(spgen_sim
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"

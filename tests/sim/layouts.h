@@ -3,6 +3,9 @@
 #ifndef LAYOUTS_H
 #define LAYOUTS_H
 
+#include <stdbool.h>
+#include <stdint.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -19,6 +22,21 @@ cell layout_c(int lane, int value);
 /* Of ldmatrix.x4: the row is the lane that gave its address. */
 cell layout_ldmatrix(int lane, int value);
 cell layout_ldmatrix_trans(int lane, int value);
+
+/* Of wgmma.m64n64k16, for the 128 threads of a warpgroup. */
+cell layout_wgmma_a(int thread, int value);
+cell layout_wgmma_c(int thread, int value);
+
+enum { TILE = 64, TILE_STEPS = TILE / 16 };
+
+/* An operand of 64 rows by 64 values of k at shared address 0. */
+typedef struct {
+    int place[TILE][TILE]; /* in elements, by row and k */
+    uint64_t descriptors[TILE_STEPS];
+} shared_tile;
+
+/* `swizzle_bytes` is 16 for none. */
+void layout_shared(shared_tile *tile, int swizzle_bytes, bool transposed);
 
 #ifdef __cplusplus
 }

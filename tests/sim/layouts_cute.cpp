@@ -1,10 +1,17 @@
 // The layouts as CUTLASS's CuTe has them, evaluated on the host.
 #include "layouts.h"
 
+#include <cute/arch/util.hpp>
+
+// On the host, a buffer stands for shared memory.
+alignas(1024) static uint16_t shared_memory[TILE * TILE];
+#define cast_smem_ptr_to_uint(pointer) uint32_t(uintptr_t(pointer) - uintptr_t(shared_memory))
+
 #include <cute/tensor.hpp>
 
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
+#include <cute/atom/mma_traits_sm90_gmma.hpp>
 
 namespace {
 
@@ -31,6 +38,29 @@ template <class Instruction> cell source_cell(int lane, int value) {
     return {-1, -1};
 }
 
+namespace gmma = cute::SM90::GMMA;
+
+template <gmma::Major major, class Atom> void describe_tile(shared_tile *tile) {
+    using namespace cute;
+    auto tensor = make_tensor(make_smem_ptr(+shared_memory),
+                              tile_to_shape(Atom{}, Shape<Int<TILE>, Int<TILE>>{}));
+    for (int row = 0; row < TILE; row++)
+        for (int k = 0; k < TILE; k++)
+            tile->place[row][k] = int(&tensor(row, k) - shared_memory);
+    for (int step = 0; step < TILE_STEPS; step++)
+        tile->descriptors[step] = gmma::make_gmma_desc<major>(
+            local_tile(tensor, Shape<Int<TILE>, _16>{}, make_coord(0, step)));
+}
+
+template <gmma::Major major> void describe_tile(shared_tile *tile, int swizzle_bytes) {
+    switch (swizzle_bytes) {
+    case 16: return describe_tile<major, gmma::Layout_INTER_Atom<uint16_t, major>>(tile);
+    case 32: return describe_tile<major, gmma::Layout_SW32_Atom<uint16_t, major>>(tile);
+    case 64: return describe_tile<major, gmma::Layout_SW64_Atom<uint16_t, major>>(tile);
+    default: return describe_tile<major, gmma::Layout_SW128_Atom<uint16_t, major>>(tile);
+    }
+}
+
 } // namespace
 
 cell layout_a(int lane, int value) {
@@ -51,4 +81,19 @@ cell layout_ldmatrix(int lane, int value) {
 
 cell layout_ldmatrix_trans(int lane, int value) {
     return source_cell<cute::SM75_U16x8_LDSM_T>(lane, value);
+}
+
+cell layout_wgmma_a(int thread, int value) {
+    return operand_cell<gmma::ALayout_64x16>(thread, value, 64);
+}
+
+cell layout_wgmma_c(int thread, int value) {
+    return operand_cell<gmma::CLayout_64x64>(thread, value, 64);
+}
+
+void layout_shared(shared_tile *tile, int swizzle_bytes, bool transposed) {
+    if (transposed)
+        describe_tile<gmma::Major::MN>(tile, swizzle_bytes);
+    else
+        describe_tile<gmma::Major::K>(tile, swizzle_bytes);
 }

@@ -1,14 +1,28 @@
-/* What kernels are written in: the C subset of CUDA, and thin wrappers around all inline PTX.
+/* What kernels are written in: the C subset of CUDA, and thin wrappers around inline PTX.
+ * Those that only Hopper has are in <spgen/hopper.h>.
  *
  * nvcc gets the definitions below (sm_80 and later). A host compiler gets the simulator's, which
  * mean the same and check what the hardware leaves undefined. T stands for f32, f16 or bf16. */
 #ifndef SPGEN_DEVICE_H
 #define SPGEN_DEVICE_H
 
+#ifdef __CUDACC_RTC__
+/* NVRTC has CUDA's functions built in, but no system headers. */
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef int int32_t;
+typedef unsigned uint32_t;
+typedef long int64_t;
+typedef unsigned long uint64_t;
+typedef unsigned long uintptr_t;
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fffffff)
+#else
 #include <cuda_runtime_api.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#endif
 
 typedef float sp_f32;
 typedef double sp_f64;
@@ -26,9 +40,16 @@ typedef struct {
 #include <spgen/sim/device.h>
 #elif defined(__CUDACC__)
 
+/* A module that is loaded at run time finds its kernels by name. */
+#ifdef SP_EXPORT_KERNELS
+#define SP_KERNEL_LINKAGE extern "C"
+#else
+#define SP_KERNEL_LINKAGE static
+#endif
+
 /* Defines a kernel whose body reads `args`. SP_KERNEL_ENTRY is what cudaLaunchKernel takes. */
 #define SP_KERNEL(name, Args, threads, min_blocks)                                                 \
-    static __global__ void __launch_bounds__(threads, min_blocks)                                  \
+    SP_KERNEL_LINKAGE __global__ void __launch_bounds__(threads, min_blocks)                       \
         name(const __grid_constant__ Args args)
 #define SP_KERNEL_ENTRY(name) ((const void *)(name))
 

@@ -27,7 +27,7 @@ static struct cudaDeviceProp properties_of(int device) {
         .sharedMemPerBlockOptin = MAX_SHARED_BYTES,
         .warpSize = WARP_SIZE,
         .maxThreadsPerBlock = MAX_THREADS,
-        .multiProcessorCount = 132,
+        .multiProcessorCount = sim_settings()->multiprocessors,
         .major = 9,
         .pciDomainID = identity >> 8,
         .pciBusID = identity & 0xff,

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_DEVICES = 64 };
+enum { MAX_DEVICES = 64, H100_MULTIPROCESSORS = 132, MAX_MULTIPROCESSORS = 1024 };
 
 static settings current;
 static uint64_t sequence;
@@ -30,11 +30,19 @@ static uint64_t number_of(const char *variable, uint64_t otherwise) {
     return number;
 }
 
+static int multiprocessors_of(const char *variable) {
+    const uint64_t count = number_of(variable, H100_MULTIPROCESSORS);
+    if (count < 1 || count > MAX_MULTIPROCESSORS)
+        current.malformed = variable;
+    return (int)count;
+}
+
 static void read_environment(void) {
     const uint64_t devices = number_of("SPGEN_SIM_DEVICES", 1);
     const uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     current.devices = devices < MAX_DEVICES ? (int)devices : MAX_DEVICES;
     current.devices_shared = text_of("SPGEN_SIM_DEVICES") != NULL;
+    current.multiprocessors = multiprocessors_of("SPGEN_SIM_MULTIPROCESSORS");
     current.memory_bytes = number_of("SPGEN_SIM_MEMORY", installed);
     current.counters_path = text_of("SPGEN_SIM_COUNTERS");
     sequence = number_of("SPGEN_SIM_SEED", 0);
@@ -52,6 +60,12 @@ void sp_sim_seed(uint64_t seed) {
     LOCK();
     sim_settings(); /* or its first use would overwrite the seed */
     sequence = seed;
+}
+
+void sp_sim_multiprocessors(int count) {
+    LOCK();
+    sim_settings();
+    current.multiprocessors = count;
 }
 
 /* SplitMix64. */

@@ -9,6 +9,7 @@
 typedef struct {
     int devices;
     bool devices_shared; /* all processes see the same ones */
+    int multiprocessors;
     size_t memory_bytes;
     const char *counters_path; /* or NULL */
     const char *malformed;     /* a variable that could not be read, or NULL */

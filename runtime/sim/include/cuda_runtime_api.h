@@ -28,6 +28,7 @@
 #define cudaDeviceGetStreamPriorityRange sp_sim_cudaDeviceGetStreamPriorityRange
 #define cudaDeviceSynchronize sp_sim_cudaDeviceSynchronize
 #define cudaDeviceReset sp_sim_cudaDeviceReset
+#define cudaGetDriverEntryPointByVersion sp_sim_cudaGetDriverEntryPointByVersion
 #define cudaMalloc sp_sim_cudaMalloc
 #define cudaFree sp_sim_cudaFree
 #define cudaMallocAsync sp_sim_cudaMallocAsync
@@ -191,6 +192,13 @@ enum cudaStreamCaptureStatus {
     cudaStreamCaptureStatusInvalidated
 };
 
+enum cudaDriverEntryPointQueryResult {
+    cudaDriverEntryPointSuccess,
+    cudaDriverEntryPointSymbolNotFound,
+    cudaDriverEntryPointVersionNotSufficent
+};
+
+#define cudaEnableDefault 0x0
 #define cudaStreamLegacy ((cudaStream_t)0x1)
 #define cudaStreamPerThread ((cudaStream_t)0x2) /* only to compare with */
 #define cudaStreamDefault 0x00
@@ -219,6 +227,9 @@ cudaError_t cudaDeviceGetPCIBusId(char *id, int size, int device);
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest);
 cudaError_t cudaDeviceSynchronize(void);
 cudaError_t cudaDeviceReset(void);
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *found);
 
 cudaError_t cudaMalloc(void **memory, size_t bytes);
 cudaError_t cudaFree(void *memory);

@@ -2,14 +2,17 @@
 
 #include "kernel/counters.h"
 #include "kernel/grid.h"
+#include "kernel/mbarrier.h"
+#include "kernel/proxy.h"
 
-#include <stdlib.h>
+#include <spgen/hopper.h>
 #include <string.h>
 
 typedef struct {
     const unsigned char *from;
     uint16_t row; /* of 16 bytes, in shared memory */
-    uint16_t bytes;
+    uint8_t bytes;
+    bool for_wgmma;
     uint32_t group;
 } copy;
 
@@ -18,7 +21,14 @@ typedef struct {
     copy *copies;
     uint32_t count, capacity;
     uint32_t open_group;
+    uint32_t landed; /* how many have, ever */
 } flight;
+
+/* The copies that an mbarrier waits for: those of a thread, until `landed` reaches `end`. */
+typedef struct {
+    unsigned thread;
+    uint32_t end;
+} arrival;
 
 static flight flights[MAX_THREADS];
 static unsigned used_flights;
@@ -33,22 +43,14 @@ void sim_forget_copies(void) {
         issued[lane].count = 0;
 }
 
-__attribute__((cold)) static void grow(flight *self) {
-    const uint32_t capacity = 2 * self->capacity + 16;
-    copy *copies = realloc(self->copies, capacity * sizeof *copies);
-    if (!copies)
-        sim_abort_kernel(cudaErrorMemoryAllocation, "the host has no memory for more copies");
-    self->copies = copies;
-    self->capacity = capacity;
-}
-
-static inline void push(flight *self, const void *from, uint16_t row, int bytes, uint32_t group) {
+static inline void push(flight *self, copy fresh) {
     if (self->count == self->capacity)
-        grow(self);
-    self->copies[self->count++] = (copy){from, row, (uint16_t)bytes, group};
+        self->copies = sim_grow(self->copies, &self->capacity, sizeof fresh);
+    self->copies[self->count++] = fresh;
 }
 
-void sp_sim_copy_async(int line, void *shared, const void *global, int bytes) {
+static inline void issue(int line, unsigned char *shared, const void *global, int bytes,
+                         bool for_wgmma) {
     sim_check_shared_row("sp_copy_async", line, (uintptr_t)shared);
     if ((uintptr_t)global % 16 != 0)
         sp_sim_misaligned(global, 16);
@@ -57,12 +59,23 @@ void sp_sim_copy_async(int line, void *shared, const void *global, int bytes) {
                          line, bytes);
     __builtin_prefetch(global, 0, 2);
     memset(shared, SIM_NAN_BYTE, 16);
-    const uint16_t row = (uint16_t)(((unsigned char *)shared - sim_shared.start) / 16);
+    const uint16_t row = (uint16_t)((shared - sim_shared.start) / 16);
     flight *mine = &flights[sim_thread];
-    push(mine, global, row, bytes, mine->open_group);
+    push(mine, (copy){global, row, (uint8_t)bytes, for_wgmma, mine->open_group});
     used_flights = sim_thread < used_flights ? used_flights : sim_thread + 1;
+    if (for_wgmma)
+        sim_begin_writing(row, 1);
     if (sim_counters)
-        push(&issued[sim_thread % WARP_SIZE], global, row, bytes, (uint32_t)line);
+        push(&issued[sim_thread % WARP_SIZE],
+             (copy){global, row, (uint8_t)bytes, for_wgmma, (uint32_t)line});
+}
+
+void sp_sim_copy_async(int line, void *shared, const void *global, int bytes) {
+    issue(line, shared, global, bytes, false);
+}
+
+void sp_sim_copy_operand(int line, uint32_t to, const void *global, int bytes) {
+    issue(line, sim_shared_at(to), global, bytes, true);
 }
 
 void sp_sim_copy_commit(void) {
@@ -80,15 +93,40 @@ static inline void land(const copy *self) {
         memcpy(to, self->from, self->bytes);
 }
 
+static inline void land_oldest(unsigned thread, uint32_t count) {
+    flight *own = &flights[thread];
+    for (const copy *each = own->copies; each < own->copies + count; each++) {
+        land(each);
+        if (each->for_wgmma)
+            sim_thread_wrote(thread, each->row);
+    }
+    own->landed += count;
+    own->count -= count;
+    if (own->count)
+        memmove(own->copies, own->copies + count, own->count * sizeof *own->copies);
+}
+
 void sp_sim_copy_wait(int groups) {
-    flight *mine = &flights[sim_thread];
-    const copy *copies = mine->copies;
-    uint32_t landed = 0;
-    while (landed < mine->count && mine->open_group - copies[landed].group > (uint32_t)groups)
-        land(&copies[landed++]);
-    mine->count -= landed;
-    if (landed && mine->count)
-        memmove(mine->copies, copies + landed, mine->count * sizeof *copies);
+    const flight *mine = &flights[sim_thread];
+    uint32_t count = 0;
+    while (count < mine->count && mine->open_group - mine->copies[count].group > (uint32_t)groups)
+        count++;
+    if (count)
+        land_oldest(sim_thread, count);
+}
+
+static void land_arrival(const void *state) {
+    const arrival *self = state;
+    const int32_t count = (int32_t)(self->end - flights[self->thread].landed);
+    if (count > 0)
+        land_oldest(self->thread, (uint32_t)count);
+}
+
+void sp_sim_copy_arrive(int line, const char *name, uint32_t barrier) {
+    const flight *mine = &flights[sim_thread];
+    const arrival state = {sim_thread, mine->landed + mine->count};
+    sim_land_with_phase((barrier_use){line, name, barrier}, 0, land_arrival, &state, sizeof state);
+    sp_sim_barrier_arrive(line, name, barrier, 0);
 }
 
 /* Removes a lane's first copy from `line`; false if it has none. */

@@ -93,10 +93,13 @@ __attribute__((destructor)) static void save_counters(void) {
                 "{\"process\": %ld, \"kernel\": \"%s\", \"launches\": %" PRId64
                 ", \"ldmatrix_bytes\": %" PRId64 ", \"ldmatrix_conflicts\": %" PRId64
                 ", \"copy_bytes\": %" PRId64 ", \"copy_sectors\": %" PRId64
-                ", \"copy_conflicts\": %" PRId64 ", \"mma_flops\": %" PRId64 "}\n",
+                ", \"copy_conflicts\": %" PRId64 ", \"mma_flops\": %" PRId64
+                ", \"wgmma_flops\": %" PRId64 ", \"wgmma_bytes\": %" PRId64
+                ", \"bulk_bytes\": %" PRId64 "}\n",
                 (long)getpid(), each->kernel, each->launches, each->ldmatrix_bytes,
                 each->ldmatrix_conflicts, each->copy_bytes, each->copy_sectors,
-                each->copy_conflicts, each->mma_flops);
+                each->copy_conflicts, each->mma_flops, each->wgmma_flops, each->wgmma_bytes,
+                each->bulk_bytes);
         fflush(file);
     }
     fclose(file);

@@ -13,6 +13,9 @@ extern "C" {
 /* Restarts the sequence that orders threads, blocks and streams. */
 void sp_sim_seed(uint64_t seed);
 
+/* Sets how many multiprocessors the device says that it has. */
+void sp_sim_multiprocessors(int count);
+
 /* Device memory in use. */
 size_t sp_sim_allocated_bytes(void);
 
@@ -34,7 +37,10 @@ typedef struct {
     int64_t copy_bytes;   /* that sp_copy_async read */
     int64_t copy_sectors; /* of 32 bytes, distinct within each instruction of a warp */
     int64_t copy_conflicts;
-    int64_t mma_flops;
+    int64_t mma_flops;   /* of both instructions */
+    int64_t wgmma_flops; /* the part of them that is wgmma's */
+    int64_t wgmma_bytes; /* that it read from shared memory */
+    int64_t bulk_bytes;  /* that bulk and tensor copies wrote */
 } sp_sim_counters;
 
 /* Starts counting from zero, or stops. Kernels count when they run, so synchronise first. */

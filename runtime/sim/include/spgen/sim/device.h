@@ -15,7 +15,8 @@
         name##_body(*(const Args *)args);                                                          \
     }                                                                                              \
     static sp_sim_kernel name = {SP_SIM_KERNEL_MAGIC, #name,   name##_thread,                      \
-                                 sizeof(Args),        threads, SP_SIM_DEFAULT_SHARED_BYTES};       \
+                                 sizeof(Args),        threads, SP_SIM_DEFAULT_SHARED_BYTES,        \
+                                 min_blocks};                                                      \
     static inline void name##_body(__attribute__((unused)) const Args args)
 #define SP_KERNEL_ENTRY(name) ((const void *)&(name))
 
@@ -52,6 +53,10 @@ SP_SIM_INLINE void sp_sim_move(void *to, const void *from, size_t bytes) {
 SP_SIM_INLINE void sp_sim_require_aligned(const void *address, unsigned alignment) {
     if (__builtin_expect((uintptr_t)address % alignment != 0, 0))
         sp_sim_misaligned(address, alignment);
+}
+
+SP_SIM_INLINE uint32_t sp_shared_address(const void *shared) {
+    return (uint32_t)((const unsigned char *)shared - sp_sim_place.shared) + SP_SIM_SHARED_BASE;
 }
 
 SP_SIM_INLINE const void *sp_anchor(const void *global) {

@@ -9,6 +9,9 @@
 enum { SP_SIM_KERNEL_MAGIC = 0x6b65726e, SP_SIM_DEFAULT_SHARED_BYTES = 48 * 1024 };
 enum { SP_MAX_ROW_TILES = 8, SP_MAX_COLUMN_TILES = 32 };
 
+/* The first shared address. It has no more alignment than SP_SHARED_MEMORY promises. */
+enum { SP_SIM_SHARED_BASE = 1024 + 128 };
+
 typedef enum { SP_SIM_F16, SP_SIM_BF16 } sp_sim_format;
 
 typedef struct {
@@ -18,6 +21,7 @@ typedef struct {
     size_t args_size;
     unsigned max_threads;
     size_t max_shared_bytes; /* cudaFuncSetAttribute changes it */
+    unsigned min_blocks;
 } sp_sim_kernel;
 
 /* Where the running thread is. */
