@@ -29,7 +29,17 @@ static inline void use_tensors(sp_tensor_file *file) {
             read_whole(tensor, is_float ? SP_F16 : tensor->dtype);
         sp_wanted_tensor wanted = {tensor->key, tensor->dims, tensor->shape, false};
         require((sp_tensor_file_check(file, &wanted, 1) == SP_OK) == is_float);
+        sp_status range = sp_tensor_check_range(tensor, SP_F16);
+        require(range == SP_OK || (range == SP_ERROR_WEIGHTS && is_float));
+        sp_tensor_warnings warnings;
+        require(sp_tensor_file_review(file, &wanted, 1, &warnings) == SP_OK && !warnings.moved);
     }
+    sp_tensor_file *merged;
+    require(sp_tensor_file_create(&merged) == SP_OK);
+    for (int times = 0; times < 2; times++)
+        require(sp_tensor_file_merge(merged, file) == SP_OK);
+    require(sp_tensor_file_count(merged) == sp_tensor_file_count(file));
+    sp_tensor_file_close(merged);
     sp_wanted_tensor misshapen = {"conv.weight", 1, (const int64_t[]){INT64_C(1) << 40}, false};
     require(sp_tensor_file_check(file, &misshapen, 1) == SP_ERROR_WEIGHTS);
 }

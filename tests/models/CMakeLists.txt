@@ -25,6 +25,9 @@ if(SPGEN_HAVE_MPI)
   model(still_decoder ${narrow} frames=1)
   interface_test(stream 2 decoder long_decoder still_decoder)
 
+  model(narrow_range SPEC specs/narrow_range.yaml)
+  spgen_test(models_checkpoint SOURCES checkpoint_test.c LIBRARIES models_narrow_range CMocka::CMocka)
+
   model(seams SPEC specs/seams.yaml)
   interface_test(waits 2 seams)
 

@@ -42,7 +42,7 @@ class Recorded(Case):
 
 
 def have_models():
-    search = "import importlib.util as u; assert u.find_spec('diffusers') and u.find_spec('transformers')"
+    search = "import diffusers, transformers"
     return subprocess.run([*PYTHON, "-c", search], capture_output=True, check=False).returncode == 0
 
 

@@ -1,0 +1,5 @@
+dtype: f16
+inputs:
+  x: {axes: NCHW, shape: [1, 1, 4, 4]}
+layers:
+  - {name: conv, op: conv2d, kernel_size: [1, 3], bias: false}
