@@ -318,16 +318,20 @@ static fiber *take_idle(void) {
     return pool.idle_count ? pool.idle[--pool.idle_count] : sim_fiber_new(run_threads);
 }
 
-/* Returns when the running thread is selected again. */
-static inline void suspend(void) {
-    run.waiting[sim_thread] = pool.running;
-    pass_on();
+/* Returns when the calling thread, which has left its fiber in `waiting`, is selected again. */
+static inline void run_selected(void) {
     fiber *next = take_waiting();
     if (!next)
         next = take_idle();
     if (!next)
         sim_abort_kernel(cudaErrorMemoryAllocation, "the host has no memory for a stack");
     switch_to(next);
+}
+
+static inline void suspend(void) {
+    run.waiting[sim_thread] = pool.running;
+    pass_on();
+    run_selected();
 }
 
 void sim_meet(const meeting *kind, int line, void *request) {
@@ -362,8 +366,10 @@ void sim_yield(void) {
         sim_count_warp_copies();
     run.warp->ready |= 1U << sim_thread % WARP_SIZE;
     run.order.at = sim_thread / WARP_SIZE;
+    run.waiting[sim_thread] = pool.running;
     select_ready_warp();
-    suspend();
+    select_lane();
+    run_selected();
 }
 
 void *sim_grow(void *items, uint32_t *capacity, size_t item_bytes) {

@@ -51,12 +51,22 @@ static inline void transpose(chunk rows[8]) {
     }
 }
 
-void sim_read_core(const operand *self, uint32_t group, uint32_t half, core_matrix *to) {
-    const uint32_t first = address_of(self, group, half), pitch = self->swizzle_bytes;
-    const uint32_t time = self->when->time;
+/* Whether the eight rows from an address on are in shared memory, and ready. */
+static inline bool is_plainly_ready(const operand *self, uint32_t address) {
+    const uint32_t row = (address - SP_SIM_SHARED_BASE) / 16, time = self->when->time;
+    if ((size_t)row + 8 > sim_shared.bytes / 16)
+        return false;
+    const uint32_t *stamps = &sim_stamps[row];
+    uint32_t late = 0;
+    for (int i = 0; i < 8; i++)
+        late |= stamps[i] > time;
+    return !late;
+}
+
+static inline void gather_rows(const operand *self, uint32_t first, chunk rows[8]) {
+    const uint32_t pitch = self->swizzle_bytes, time = self->when->time;
     const size_t end = sim_shared.bytes / 16;
     const unsigned char *const shared = sim_shared.start;
-    chunk rows[8];
 #pragma GCC unroll 8
     for (uint32_t i = 0; i < 8; i++) {
         const uint32_t address = sim_swizzled(first + i * pitch, pitch);
@@ -67,6 +77,20 @@ void sim_read_core(const operand *self, uint32_t group, uint32_t half, core_matr
             sim_judge_row(self->when, row);
         memcpy(&rows[i], shared + row * 16, sizeof *rows);
     }
+}
+
+void sim_read_core(const operand *self, uint32_t group, uint32_t half, core_matrix *to) {
+    const uint32_t first = address_of(self, group, half);
+    const bool plain = self->swizzle_bytes == 16 && is_plainly_ready(self, first);
+    if (plain && !self->transposed) {
+        memcpy(to, sim_shared_at(first), sizeof *to);
+        return;
+    }
+    chunk rows[8];
+    if (plain)
+        memcpy(rows, sim_shared_at(first), sizeof rows);
+    else
+        gather_rows(self, first, rows);
     if (self->transposed)
         transpose(rows);
     memcpy(to, rows, sizeof rows);
