@@ -1030,7 +1030,21 @@ const sp_program *tiny_program(void) {
 }
 
 sp_status tiny_create(sp_model **model, sp_comm *comm, const sp_tensor_file *weights) {
-    return sp_model_create(model, tiny_program(), comm, weights);
+    return sp_model_create(model, &program, comm, weights);
+}
+
+sp_status tiny_create_shared(sp_model **model, sp_comm *comm, sp_weight_pool *weights,
+    sp_workspace *workspace) {
+    return sp_model_create_shared(model, &program, comm, weights, workspace);
+}
+
+int64_t tiny_workspace_bytes(void) {
+    return sp_program_workspace_bytes(&program);
+}
+
+/* Every model has the same type, so the compiler lets one of another program through. */
+static bool sp_is_foreign(const sp_model *model, bool collective) {
+    return sp_model_expect(model, &program, collective) != SP_OK;
 }
 
 void tiny_destroy(sp_model *model) {
@@ -1039,10 +1053,11 @@ void tiny_destroy(sp_model *model) {
 
 sp_status tiny_forward(sp_model *model, const void *x, void *output, cudaStream_t stream) {
     void *const ports[2] = {(void *)x, output};
-    return sp_model_forward(model, ports, stream);
+    return sp_is_foreign(model, true) ? SP_ERROR_ARGUMENT : sp_model_forward(model, ports, stream);
 }
 
 sp_status tiny_set_weight(sp_model *model, const char *key, void *values, bool broadcast,
     cudaStream_t stream) {
-    return sp_model_set_weight(model, key, values, broadcast, stream);
+    return sp_is_foreign(model, broadcast) ? SP_ERROR_ARGUMENT : sp_model_set_weight(model, key,
+        values, broadcast, stream);
 }

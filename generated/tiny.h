@@ -4,8 +4,13 @@
  *   x (read): bf16, NCTHW 1 x 16 x 5 x 60 x 104; whole on every rank
  *   output (written): bf16, NCTHW 1 x 64 x 5 x 30 x 52; whole on every rank
  *
- * Every rank makes the calls that take a stream or a communicator, in the same order. After a
- * failure, sp_last_error() has the message. */
+ * An input that overlaps an output is copied first; outputs must not overlap. A model's calls run
+ * in the order in which they were made, whatever their streams.
+ *
+ * Every rank makes the calls that take a stream or a communicator, in the same order. A call that
+ * enqueues also waits when it is far ahead of the GPU, and as <spgen/comm.h> says.
+ *
+ * After a failure, sp_last_error() has the message. */
 #ifndef SPGEN_GENERATED_tiny_H
 #define SPGEN_GENERATED_tiny_H
 
@@ -15,7 +20,9 @@
 extern "C" {
 #endif
 
-#ifndef SPGEN_GENERATED_SOURCE
+#ifdef SPGEN_GENERATED_SOURCE
+#define SPGEN_CHECKS_MODELS
+#else
 typedef sp_model tiny;
 #endif
 
@@ -25,13 +32,19 @@ enum { tiny_ranks = 4 };
  * It fails on every rank if it fails on one. `comm` must outlive the model. */
 sp_status tiny_create(sp_model **model, sp_comm *comm, const sp_tensor_file *weights);
 
-/* NULL does nothing. */
+/* The same, but it shares weights with other shapes of its spec, and works in the caller's memory
+ * unless `workspace` is NULL: see <spgen/sharing.h>. */
+sp_status tiny_create_shared(sp_model **model, sp_comm *comm, sp_weight_pool *weights,
+    sp_workspace *workspace);
+int64_t tiny_workspace_bytes(void);
+
+/* Blocks until the model's calls have run. NULL does nothing. */
 void tiny_destroy(sp_model *model);
 
-/* Only enqueues, and can be captured in a CUDA graph. */
+/* Enqueues one pass. It can be captured in a CUDA graph. */
 sp_status tiny_forward(sp_model *model, const void *x, void *output, cudaStream_t stream);
 
-/* Only enqueues. Between passes, replaces a weight by a whole bf16 one in device memory. With
+/* Between passes, enqueues the replacing of a weight by a whole bf16 one in device memory. With
  * `broadcast`, `values` is first overwritten by that of the first rank. */
 sp_status tiny_set_weight(sp_model *model, const char *key, void *values, bool broadcast,
     cudaStream_t stream);

@@ -7803,7 +7803,21 @@ const sp_program *wan21_vae_decoder_program(void) {
 }
 
 sp_status wan21_vae_decoder_create(sp_model **model, sp_comm *comm, const sp_tensor_file *weights) {
-    return sp_model_create(model, wan21_vae_decoder_program(), comm, weights);
+    return sp_model_create(model, &program, comm, weights);
+}
+
+sp_status wan21_vae_decoder_create_shared(sp_model **model, sp_comm *comm, sp_weight_pool *weights,
+    sp_workspace *workspace) {
+    return sp_model_create_shared(model, &program, comm, weights, workspace);
+}
+
+int64_t wan21_vae_decoder_workspace_bytes(void) {
+    return sp_program_workspace_bytes(&program);
+}
+
+/* Every model has the same type, so the compiler lets one of another program through. */
+static bool sp_is_foreign(const sp_model *model, bool collective) {
+    return sp_model_expect(model, &program, collective) != SP_OK;
 }
 
 void wan21_vae_decoder_destroy(sp_model *model) {
@@ -7813,13 +7827,13 @@ void wan21_vae_decoder_destroy(sp_model *model) {
 sp_status wan21_vae_decoder_forward(sp_model *model, const void *latent, void *video,
     cudaStream_t stream) {
     void *const ports[2] = {(void *)latent, video};
-    return sp_model_forward(model, ports, stream);
+    return sp_is_foreign(model, true) ? SP_ERROR_ARGUMENT : sp_model_forward(model, ports, stream);
 }
 
 sp_status wan21_vae_decoder_step(sp_model *model, const void *latent, void *video,
     cudaStream_t stream) {
     void *const ports[2] = {(void *)latent, video};
-    return sp_model_step(model, ports, stream);
+    return sp_is_foreign(model, true) ? SP_ERROR_ARGUMENT : sp_model_step(model, ports, stream);
 }
 
 void wan21_vae_decoder_reset(sp_model *model) {
@@ -7828,13 +7842,14 @@ void wan21_vae_decoder_reset(sp_model *model) {
 
 sp_status wan21_vae_decoder_set_weight(sp_model *model, const char *key, void *values,
     bool broadcast, cudaStream_t stream) {
-    return sp_model_set_weight(model, key, values, broadcast, stream);
+    return sp_is_foreign(model, broadcast) ? SP_ERROR_ARGUMENT : sp_model_set_weight(model, key,
+        values, broadcast, stream);
 }
 
 int64_t wan21_vae_decoder_next_latent(const sp_model *model) {
-    return sp_model_next_length(model, 0);
+    return sp_is_foreign(model, false) ? 0 : sp_model_next_length(model, 0);
 }
 
 int64_t wan21_vae_decoder_next_video(const sp_model *model) {
-    return sp_model_next_length(model, 1);
+    return sp_is_foreign(model, false) ? 0 : sp_model_next_length(model, 1);
 }

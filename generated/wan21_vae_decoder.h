@@ -6,8 +6,13 @@
  *   video (written): bf16, NCTHW 1 x 3 x 81 x 480 x 832; whole on every rank; steps have 1, 4 (and
  *       so on) along T
  *
- * Every rank makes the calls that take a stream or a communicator, in the same order. After a
- * failure, sp_last_error() has the message. */
+ * An input that overlaps an output is copied first; outputs must not overlap. A model's calls run
+ * in the order in which they were made, whatever their streams.
+ *
+ * Every rank makes the calls that take a stream or a communicator, in the same order. A call that
+ * enqueues also waits when it is far ahead of the GPU, and as <spgen/comm.h> says.
+ *
+ * After a failure, sp_last_error() has the message. */
 #ifndef SPGEN_GENERATED_wan21_vae_decoder_H
 #define SPGEN_GENERATED_wan21_vae_decoder_H
 
@@ -17,7 +22,9 @@
 extern "C" {
 #endif
 
-#ifndef SPGEN_GENERATED_SOURCE
+#ifdef SPGEN_GENERATED_SOURCE
+#define SPGEN_CHECKS_MODELS
+#else
 typedef sp_model wan21_vae_decoder;
 #endif
 
@@ -27,23 +34,29 @@ enum { wan21_vae_decoder_ranks = 4 };
  * peers. It fails on every rank if it fails on one. `comm` must outlive the model. */
 sp_status wan21_vae_decoder_create(sp_model **model, sp_comm *comm, const sp_tensor_file *weights);
 
-/* NULL does nothing. */
+/* The same, but it shares weights with other shapes of its spec, and works in the caller's memory
+ * unless `workspace` is NULL: see <spgen/sharing.h>. */
+sp_status wan21_vae_decoder_create_shared(sp_model **model, sp_comm *comm, sp_weight_pool *weights,
+    sp_workspace *workspace);
+int64_t wan21_vae_decoder_workspace_bytes(void);
+
+/* Blocks until the model's calls have run. NULL does nothing. */
 void wan21_vae_decoder_destroy(sp_model *model);
 
-/* Only enqueues, and can be captured in a CUDA graph. Takes the whole declared clip, in 21 chunks,
- * and leaves the stream reset. */
+/* Enqueues the whole declared clip, in 21 chunks, and leaves the stream reset. It can be captured
+ * in a CUDA graph. */
 sp_status wan21_vae_decoder_forward(sp_model *model, const void *latent, void *video,
     cudaStream_t stream);
 
-/* Only enqueues. Takes the next chunk, and writes the outputs that become known. The stream may go
- * on for as long as the caller likes. */
+/* Enqueues the next chunk, which writes the outputs that become known. The stream may go on for as
+ * long as the caller likes. */
 sp_status wan21_vae_decoder_step(sp_model *model, const void *latent, void *video,
     cudaStream_t stream);
 
 /* Starts the stream anew. */
 void wan21_vae_decoder_reset(sp_model *model);
 
-/* Only enqueues. Between passes, replaces a weight by a whole bf16 one in device memory. With
+/* Between passes, enqueues the replacing of a weight by a whole bf16 one in device memory. With
  * `broadcast`, `values` is first overwritten by that of the first rank. */
 sp_status wan21_vae_decoder_set_weight(sp_model *model, const char *key, void *values,
     bool broadcast, cudaStream_t stream);

@@ -67,6 +67,11 @@ enum { SP_COPIES_PER_LAUNCH = 16 };
  * or writes. */
 sp_status sp_copy_boxes(const sp_copy *copies, int count, cudaStream_t stream);
 
+/* Device memory for the work enqueued between the two calls. Release passes `status` on. */
+enum { SP_SCRATCH_ALIGNMENT = 16 };
+sp_status sp_scratch_acquire(char **scratch, size_t bytes, cudaStream_t stream);
+sp_status sp_scratch_release(char *scratch, sp_status status, cudaStream_t stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -2,7 +2,12 @@
  *
  * NAME.h wraps these calls in typed ones; tools and language bindings use them directly, on
  * NAME_program(). Tensors are passed as an array of device pointers with one entry for each port;
- * a call reads only the entries of its own ports. Each is dense and aligned to 16 bytes. */
+ * a call reads only the entries of its own ports. Each is dense and aligned to 16 bytes. An input
+ * that overlaps an output is copied first; outputs must not overlap.
+ *
+ * A model's calls run in the order in which they were made, whatever their streams. On one rank
+ * those that take a stream return without waiting for it. On several they wait when they are 256
+ * steps ahead of the GPU, and as <spgen/comm.h> says. */
 #ifndef SPGEN_MODEL_H
 #define SPGEN_MODEL_H
 
@@ -45,7 +50,7 @@ sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_fi
 
 /* Collective; blocks. Allocates everything, loads the weights and connects the peers. It fails on
  * every rank if it fails on one. `comm` may be NULL for one rank, and must outlive the model;
- * `weights` need not, and may be NULL if the model has none. */
+ * `weights` need not, may lie in host or device memory, and may be NULL if the model has none. */
 sp_status sp_model_create(sp_model **model, const sp_program *program, sp_comm *comm,
                           const sp_tensor_file *weights);
 
@@ -55,26 +60,30 @@ sp_status sp_model_create_shared(sp_model **model, const sp_program *program, sp
                                  sp_weight_pool *weights, sp_workspace *workspace);
 int64_t sp_program_workspace_bytes(const sp_program *program);
 
+/* Blocks until its calls have run. NULL does nothing. */
 void sp_model_destroy(sp_model *model);
 
-/* Collective; only enqueues. One pass over the declared shapes; it resets a stream. */
+/* Collective; enqueues one pass over the declared shapes; it resets a stream. */
 sp_status sp_model_forward(sp_model *model, void *const *ports, cudaStream_t stream);
 
-/* Collective; only enqueues. The next chunk of a stream: each streamed port has
+/* Collective; enqueues the next chunk of a stream: each streamed port has
  * sp_model_next_length() positions along its stream dim, which for an output may be none. */
 sp_status sp_model_step(sp_model *model, void *const *ports, cudaStream_t stream);
 int64_t sp_model_next_length(const sp_model *model, int port);
 void sp_model_reset(sp_model *model);
 
-/* Collective; only enqueues. The gradients of the latest sp_model_forward(), once. */
+/* Collective; enqueues the gradients of the latest sp_model_forward(), once. */
 sp_status sp_model_backward(sp_model *model, void *const *ports, bool accumulate,
                             cudaStream_t stream);
 
-/* Only enqueues. Replaces a weight by a whole one in device memory, of the weight's dtype. Call it
- * between passes. With `broadcast` it is collective, and `values` is first overwritten by that of
- * the first rank. */
+/* Enqueues the replacing of a weight by a whole one in device memory, of the weight's dtype. Call
+ * it between passes. With `broadcast` it is collective, and `values` is first overwritten by that
+ * of the first rank. */
 sp_status sp_model_set_weight(sp_model *model, const char *key, void *values, bool broadcast,
                               cudaStream_t stream);
+
+/* Refuses a model of another program, on behalf of the call that was to follow. */
+sp_status sp_model_expect(const sp_model *model, const sp_program *program, bool collective);
 
 sp_stats sp_model_stats(const sp_model *model);
 

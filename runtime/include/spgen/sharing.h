@@ -17,10 +17,14 @@ extern "C" {
  * way in which the pool's live models pack it, and sp_model_set_weight() replaces it in all. */
 typedef struct sp_weight_pool sp_weight_pool;
 
-/* `source` is read whenever a model needs a packing that the pool lacks, so it must stay open and
- * unchanged until the last model has been created. Its tensors may lie in device memory. */
+/* `source` is read whenever a model needs a packing that the pool lacks, so it must be open and
+ * unchanged whenever one is created. Its tensors may lie in device memory. */
 sp_status sp_weight_pool_create(sp_weight_pool **pool, const sp_tensor_file *source);
 void sp_weight_pool_destroy(sp_weight_pool *pool);
+
+/* Another source, which holds the weights' present values; or NULL, until the next is needed. After
+ * sp_model_set_weight() the old one serves only the weights that were set from its own memory. */
+void sp_weight_pool_set_source(sp_weight_pool *pool, const sp_tensor_file *source);
 
 /* The device memory that its models hold for weights. */
 int64_t sp_weight_pool_bytes(const sp_weight_pool *pool);

@@ -150,13 +150,3 @@ sp_status sp_view_fill(const sp_view *view, double value, cudaStream_t stream) {
         status = sp_view_copy(&(sp_view){.data = scratch}, view, stream); /* its strides are 0 */
     return sp_scratch_release(scratch, status, stream);
 }
-
-sp_status sp_scratch_acquire(char **scratch, size_t bytes, cudaStream_t stream) {
-    *scratch = NULL;
-    return bytes ? SP_CUDA(cudaMallocAsync((void **)scratch, bytes, stream)) : SP_OK;
-}
-
-sp_status sp_scratch_release(char *scratch, sp_status status, cudaStream_t stream) {
-    cudaError_t error = scratch ? cudaFreeAsync(scratch, stream) : cudaSuccess;
-    return status != SP_OK ? status : sp_cuda_status(error, "cudaFreeAsync");
-}

@@ -30,9 +30,4 @@ sp_copy sp_copy_between(const sp_view *from, const sp_view *to);
 sp_status sp_view_copy(const sp_view *from, const sp_view *to, cudaStream_t stream);
 sp_status sp_view_fill(const sp_view *view, double value, cudaStream_t stream);
 
-/* Device memory for the work enqueued between the two calls. Release passes `status` on. */
-enum { SP_SCRATCH_ALIGNMENT = 16 };
-sp_status sp_scratch_acquire(char **scratch, size_t bytes, cudaStream_t stream);
-sp_status sp_scratch_release(char *scratch, sp_status status, cudaStream_t stream);
-
 #endif

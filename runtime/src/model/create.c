@@ -16,110 +16,142 @@ static sp_status check_program(const sp_program *program, const sp_comm *comm) {
     return SP_OK;
 }
 
+/* A program that needs no workspace would only wait for the others there. */
+static sp_status take_workspace(sp_model *model, sp_workspace *shared) {
+    int64_t bytes = sp_program_workspace_bytes(model->program);
+    if (shared && bytes) {
+        model->workspace = shared;
+        shared->references++;
+        return SP_OK;
+    }
+    model->stats.memory_bytes += bytes;
+    return sp_workspace_allocate(&model->workspace, bytes);
+}
+
 /* Exchanges get the highest priority, since other ranks are waiting for them. */
-static sp_status allocate(sp_model *model) {
+static sp_status prepare(sp_model *model) {
     const sp_program *program = model->program;
+    size_t ports = (size_t)program->signature.port_count + 1;
     int lowest = 0;
     int highest = 0;
     SP_TRY_CUDA(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     SP_TRY_CUDA(cudaStreamCreateWithPriority(&model->second, cudaStreamNonBlocking, highest));
     SP_TRY_CUDA(cudaEventCreateWithFlags(&model->fork, cudaEventDisableTiming));
     SP_TRY_CUDA(cudaEventCreateWithFlags(&model->milestone, cudaEventDisableTiming));
-    if (program->memory_bytes)
-        SP_TRY_CUDA(cudaMalloc((void **)&model->memory, (size_t)program->memory_bytes));
-    model->stats.memory_bytes = program->memory_bytes;
+    model->ports = (void **)calloc(ports, sizeof *model->ports);
+    model->outputs = calloc(ports, sizeof *model->outputs);
     model->routes = calloc((size_t)program->exchange_count + 1, sizeof *model->routes);
-    if (!model->routes)
+    if (!model->ports || !model->outputs || !model->routes)
         return sp_fail_memory();
     for (int i = 0; i < program->exchange_count; i++) {
         SP_TRY_CUDA(cudaEventCreateWithFlags(&model->routes[i].done, cudaEventDisableTiming));
         SP_TRY(sp_find_pieces(model, i));
     }
     SP_TRY(sp_prepare_gemms(model));
-    return sp_prepare_kernels(program);
+    return sp_prepare_kernels(model);
 }
 
-static int list_greetings(const sp_model *model, bool sending, char *bytes, sp_message *messages) {
+/* An all-gather goes round NCCL's ring, and each connection of its own would cost device memory. */
+static void mark_peers(const sp_pieces *pieces, bool *peers) {
+    for (int i = 0; i < pieces->count; i++)
+        peers[pieces->items[i].peer] |= pieces->items[i].move->route != SP_ALL_GATHER;
+}
+
+static sp_status connect_peers(const sp_model *model, bool *peers) {
     int ranks = model->program->signature.ranks;
-    for (int i = 0; i < model->program->exchange_count; i++) {
-        const sp_pieces *pieces = sending ? &model->routes[i].sends : &model->routes[i].receives;
-        for (const sp_piece *piece = pieces->items; piece && piece < pieces->items + pieces->count;
-             piece++)
-            messages[piece->peer] = (sp_message){piece->peer, bytes + piece->peer, 1};
-    }
-    int count = 0;
-    for (int peer = 0; peer < ranks; peer++)
-        if (messages[peer].bytes)
-            messages[count++] = messages[peer];
-    return count;
-}
-
-/* NCCL connects two ranks at their first message, which should not be one of the first pass. */
-static sp_status connect_peers(sp_model *model) {
-    size_t ranks = (size_t)model->program->signature.ranks;
     if (!model->program->exchange_count || ranks == 1)
         return SP_OK;
-    char *bytes = NULL;
-    sp_message *messages = calloc(2 * ranks, sizeof *messages);
-    sp_status status =
-        messages ? SP_CUDA(cudaMalloc((void **)&bytes, 2 * ranks)) : sp_fail_memory();
-    if (status == SP_OK) {
-        int sends = list_greetings(model, true, bytes, messages);
-        int receives = list_greetings(model, false, bytes + ranks, messages + ranks);
-        status = sp_comm_exchange(model->comm, messages, sends, messages + ranks, receives,
-                                  model->second);
+    for (int i = 0; i < model->program->exchange_count; i++) {
+        mark_peers(&model->routes[i].sends, peers);
+        mark_peers(&model->routes[i].receives, peers + ranks);
     }
+    return sp_comm_greet(model->comm, peers, peers + ranks);
+}
+
+/* What a rank has when it asks whether all have come so far. */
+typedef struct {
+    sp_model *model;
+    bool *peers; /* to which it sends, then from which it receives */
+    uint64_t fingerprints[2];
+} Draft;
+
+static sp_status build(Draft *draft, const sp_program *program, sp_comm *comm, sp_weight_pool *pool,
+                       sp_workspace *workspace) {
+    SP_TRY(check_program(program, comm));
+    if (!pool)
+        return sp_fail(SP_ERROR_ARGUMENT, "creating a model that shares takes a pool of weights");
+    sp_model *model = draft->model = malloc(sizeof *model);
+    if (!model)
+        return sp_fail_memory();
+    *model = (sp_model){.program = program,
+                        .comm = comm,
+                        .place = sp_coordinates_of(program, sp_comm_rank(comm)),
+                        .under_way = SP_NONE};
+    draft->fingerprints[0] = program->fingerprint;
+    draft->peers = calloc(2 * (size_t)program->signature.ranks, sizeof *draft->peers);
+    if (!draft->peers)
+        return sp_fail_memory();
+    SP_TRY(sp_store_open(model, pool));
+    SP_TRY(take_workspace(model, workspace));
+    SP_TRY(prepare(model));
+    return sp_load_weights(model, &draft->fingerprints[1]);
+}
+
+static sp_status conclude(sp_model **model, sp_comm *comm, Draft draft, sp_status status) {
+    static const char *const what[] = {"plans", "replicated weights"};
+    if (!model)
+        status = sp_fail(SP_ERROR_ARGUMENT, "creating a model takes a place for it");
+    sp_status agreed = sp_comm_agree(comm, status, draft.fingerprints, what, 2);
+    status = status == SP_OK ? agreed : status;
     if (status == SP_OK)
-        status = sp_comm_synchronize(model->comm, model->second);
-    (void)cudaFree(bytes);
-    free(messages);
+        status = connect_peers(draft.model, draft.peers);
+    free(draft.peers);
+    if (status == SP_OK)
+        draft.model->stats.launches = 0;
+    else
+        sp_model_destroy(draft.model);
+    if (model)
+        *model = status == SP_OK ? draft.model : NULL;
     return status;
 }
 
-static sp_status build(sp_model **model, const sp_program *program, sp_comm *comm,
-                       const sp_tensor_file *weights, uint64_t *fingerprints) {
-    SP_TRY(check_program(program, comm));
-    *model = calloc(1, sizeof **model);
-    if (!*model)
-        return sp_fail_memory();
-    (*model)->program = program;
-    (*model)->comm = comm;
-    (*model)->place = sp_coordinates_of(program, sp_comm_rank(comm));
-    fingerprints[0] = program->fingerprint;
-    SP_TRY(allocate(*model));
-    return sp_load_weights(*model, weights, &fingerprints[1]);
+sp_status sp_model_create_shared(sp_model **model, const sp_program *program, sp_comm *comm,
+                                 sp_weight_pool *weights, sp_workspace *workspace) {
+    Draft draft = {0};
+    sp_status status = build(&draft, program, comm, weights, workspace);
+    return conclude(model, comm, draft, status);
 }
 
 sp_status sp_model_create(sp_model **model, const sp_program *program, sp_comm *comm,
                           const sp_tensor_file *weights) {
-    static const char *const what[] = {"plans", "replicated weights"};
-    uint64_t fingerprints[2] = {0};
-    sp_model *made = NULL;
-    sp_status status = model ? build(&made, program, comm, weights, fingerprints)
-                             : sp_fail(SP_ERROR_ARGUMENT, "creating a model takes a place for it");
-    sp_status agreed = sp_comm_agree(comm, status, fingerprints, what, 2);
-    status = status == SP_OK ? agreed : status;
+    Draft draft = {0};
+    sp_weight_pool *pool = NULL;
+    sp_status status = sp_weight_pool_create(&pool, weights);
     if (status == SP_OK)
-        status = connect_peers(made);
-    if (status == SP_OK) {
-        made->stats.launches = 0;
-    } else {
-        sp_model_destroy(made);
-        made = NULL;
-    }
-    if (model)
-        *model = made;
-    return status;
+        status = build(&draft, program, comm, pool, NULL);
+    sp_weight_pool_destroy(pool);
+    return conclude(model, comm, draft, status);
+}
+
+/* Freeing would wait for the device too, but for ever if an exchange has lost its peer. */
+static void await_calls(const sp_model *model) {
+    if (sp_comm_size(model->comm) == 1)
+        (void)cudaEventSynchronize(model->workspace->latest);
+    else if (!sp_comm_aborted(model->comm) &&
+             cudaEventQuery(model->workspace->latest) == cudaErrorNotReady)
+        (void)sp_comm_await_event(model->comm, model->workspace->latest);
 }
 
 void sp_model_destroy(sp_model *model) {
     if (!model)
         return;
-    /* Freeing waits for the device, which would be for ever if an exchange has lost its peer. */
-    if (model->second && !sp_comm_aborted(model->comm) &&
-        cudaStreamQuery(model->second) == cudaErrorNotReady)
-        (void)sp_comm_synchronize(model->comm, model->second);
-    (void)cudaFree(model->memory);
+    if (model->workspace) {
+        await_calls(model);
+        if (model->workspace->holder == model)
+            sp_workspace_keep(model->workspace, NULL, 0);
+    }
+    sp_workspace_destroy(model->workspace);
+    sp_store_close(model);
     sp_library_destroy(model->library);
     for (int i = 0; model->routes && i < model->program->exchange_count; i++) {
         sp_route_table *routes = &model->routes[i];
@@ -140,6 +172,8 @@ void sp_model_destroy(sp_model *model) {
     free(model->incoming.messages);
     free(model->incoming.copies);
     free(model->routes);
+    free(model->outputs);
+    free((void *)model->ports);
     free(model);
 }
 

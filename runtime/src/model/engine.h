@@ -6,6 +6,8 @@
 #include <spgen/program.h>
 
 #include "fail_cuda.h"
+#include "model/pool.h"
+#include "model/workspace.h"
 #include "shape.h"
 #include "transport.h"
 
@@ -40,15 +42,26 @@ typedef struct {
 
 typedef struct sp_library sp_library;
 
+/* The addresses that a port takes in one call. */
+typedef struct {
+    uintptr_t start, end;
+    int port;
+} sp_extent;
+
 struct sp_model {
     const sp_program *program;
     sp_comm *comm;
     sp_coordinates place;
-    char *memory;
+    sp_store store;
+    sp_workspace *workspace;
+    void **ports;       /* of the present call, with copies for the inputs that it overwrites */
+    sp_extent *outputs; /* likewise for the present call */
+    int multiprocessors;
     cudaStream_t second;
     cudaEvent_t fork;
     cudaEvent_t milestone; /* on the caller's stream, some steps back */
     int steps_since_milestone;
+    int under_way; /* the latest exchange, until the first stream waits for it; or SP_NONE */
     sp_route_table *routes; /* by exchange */
     sp_batch outgoing, incoming;
     sp_library *library; /* NULL unless some step calls cuBLASLt */
@@ -59,13 +72,20 @@ struct sp_model {
     sp_stats stats;
 };
 
+typedef struct {
+    sp_timing *timings;
+    cudaEvent_t start, stop;
+} sp_stopwatch;
+
 /* One call's arguments. */
 typedef struct {
     sp_model *model;
     void *const *ports;
     bool whole_clip; /* streamed ports hold all positions, not just this call's */
-    bool accumulate;
+    bool backward, accumulate;
     cudaStream_t stream, second;
+    uintptr_t work;      /* the address of the workspace */
+    sp_stopwatch *watch; /* NULL: no profile */
 } sp_call;
 
 /* A buffer as this rank sees it during one call. */
@@ -79,12 +99,17 @@ sp_coordinates sp_coordinates_of(const sp_program *program, int rank);
 const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place);
 sp_interval sp_chunk(const sp_model *model, const sp_clock *clock);
 sp_interval sp_step_span(const sp_model *model, const sp_step *step, int var);
+uintptr_t sp_address(const sp_call *call, int64_t offset);
 sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer);
 void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_t *at);
 
 /* launch.c */
-sp_status sp_prepare_kernels(const sp_program *program);
+sp_status sp_prepare_kernels(sp_model *model);
 sp_status sp_launch_step(const sp_call *call, const sp_step *step, cudaStream_t stream);
+
+/* How many multiprocessors a launch on `stream` may keep for as long as it runs. A kernel whose
+ * blocks loop over its tiles must take no more, or an exchange would have to wait for its end. */
+int sp_free_multiprocessors(const sp_call *call, cudaStream_t stream);
 
 /* gemm.c */
 sp_status sp_prepare_gemms(sp_model *model);
@@ -95,10 +120,19 @@ void sp_library_destroy(sp_library *library);
 sp_status sp_find_pieces(sp_model *model, int exchange);
 sp_status sp_grow(void **items, int count, int *capacity, size_t size);
 
-/* exchange.c */
-sp_status sp_run_exchange(const sp_call *call, int exchange);
+/* exchange.c: with `head_start`, the first stream holds back until the messages are next. */
+sp_status sp_run_exchange(const sp_call *call, int exchange, bool head_start);
+
+/* run.c */
+sp_status sp_run_forward(const sp_call *call);
+sp_status sp_run_chunk(const sp_call *call);
+sp_status sp_run_backward(const sp_call *call);
+
+/* ports.c: `run` sees no input that overlaps an output. */
+sp_status sp_check_ports(const sp_call *call);
+sp_status sp_run_on_ports(const sp_call *call, sp_status (*run)(const sp_call *call));
 
 /* weights.c: folds the weights that are whole on every rank into the fingerprint. */
-sp_status sp_load_weights(sp_model *model, const sp_tensor_file *file, uint64_t *fingerprint);
+sp_status sp_load_weights(sp_model *model, uint64_t *fingerprint);
 
 #endif

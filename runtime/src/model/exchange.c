@@ -88,7 +88,7 @@ static sp_status add_packing(sp_batch *batch, const Box *box, void *staging, boo
 }
 
 typedef struct {
-    char *staging; /* its next free byte */
+    uintptr_t staging; /* its next free byte */
     int64_t bytes_sent;
     bool communicates;
 } Round;
@@ -102,8 +102,9 @@ static sp_status add_piece(const sp_call *call, const sp_piece *piece, bool send
         return SP_OK;
     if (piece->move->route == SP_DIRECT)
         return add_runs(batch, &box, piece);
-    round->staging += box.bytes;
-    return add_packing(batch, &box, round->staging - box.bytes, sending);
+    void *place = (void *)round->staging;
+    round->staging += (uintptr_t)box.bytes;
+    return add_packing(batch, &box, place, sending);
 }
 
 static sp_status add_pieces(const sp_call *call, const sp_pieces *pieces, bool sending,
@@ -111,10 +112,10 @@ static sp_status add_pieces(const sp_call *call, const sp_pieces *pieces, bool s
     sp_batch *batch = sending ? &call->model->outgoing : &call->model->incoming;
     batch->message_count = batch->copy_count = 0;
     for (int i = 0; i < pieces->count;) {
-        sp_message packed = {pieces->items[i].peer, round->staging, 0};
+        sp_message packed = {pieces->items[i].peer, (void *)round->staging, 0};
         for (; i < pieces->count && pieces->items[i].peer == packed.peer; i++)
             SP_TRY(add_piece(call, &pieces->items[i], sending, round));
-        packed.bytes = (size_t)(round->staging - (char *)packed.data);
+        packed.bytes = round->staging - (uintptr_t)packed.data;
         round->staging += -packed.bytes % MESSAGE_ALIGNMENT;
         if (packed.bytes)
             SP_TRY(add_message(batch, packed));
@@ -150,18 +151,27 @@ static sp_status all_gather(const sp_call *call, const sp_move *move) {
                  : SP_OK;
 }
 
-sp_status sp_run_exchange(const sp_call *call, int exchange) {
+/* NCCL's blocks each need a whole free multiprocessor, and priority preempts nothing. Left alone,
+ * the next launch on the first stream would be ready before them, and would fill the GPU. */
+static sp_status hold_first_stream(const sp_call *call) {
+    SP_TRY_CUDA(cudaEventRecord(call->model->fork, call->second));
+    return SP_CUDA(cudaStreamWaitEvent(call->stream, call->model->fork, 0));
+}
+
+sp_status sp_run_exchange(const sp_call *call, int exchange, bool head_start) {
     sp_model *model = call->model;
     const sp_route_table *routes = &model->routes[exchange];
     const sp_exchange *moves = &model->program->exchanges[exchange];
     const sp_batch *out = &model->outgoing;
     const sp_batch *in = &model->incoming;
-    Round round = {.staging = model->memory + model->program->staging_offset};
+    Round round = {.staging = sp_address(call, model->program->staging_offset)};
     SP_TRY(add_pieces(call, &routes->sends, true, &round));
     SP_TRY(add_pieces(call, &routes->receives, false, &round));
     SP_TRY(add_own_copies(call, &routes->copies));
 
     SP_TRY(run_copies(call, out));
+    if (head_start && round.communicates)
+        SP_TRY(hold_first_stream(call));
     if (out->message_count || in->message_count)
         SP_TRY(sp_comm_exchange(model->comm, out->messages, out->message_count, in->messages,
                                 in->message_count, call->second));

@@ -1,5 +1,5 @@
 /* The steps that cuBLASLt computes. Each shape that a call can meet gets its algorithm when the
- * model is created, so that a call only enqueues.
+ * model is created, so that a call need not search.
  *
  * The library's matrices are column-major, so it sees ours transposed: D = A^T B, where A is the
  * weight, B the input and D the result. */
@@ -232,7 +232,7 @@ static sp_status multiply(const sp_call *call, const Problem *problem) {
         recipe->layouts[SP_GEMM_WEIGHT], problem->data[SP_GEMM_INPUT],
         recipe->layouts[SP_GEMM_INPUT], &zero, result, recipe->layouts[SP_GEMM_RESULT], result,
         recipe->layouts[SP_GEMM_RESULT], &recipe->algorithm,
-        model->memory + (program->staging_offset - program->workspace_bytes),
+        (void *)sp_address(call, program->staging_offset - program->workspace_bytes),
         (size_t)program->workspace_bytes, call->stream));
 }
 

@@ -16,10 +16,12 @@ static sp_status prepare_kernel(const sp_kernel *kernel, int most_shared) {
     return SP_OK;
 }
 
-sp_status sp_prepare_kernels(const sp_program *program) {
-    int device = 0;
+sp_status sp_prepare_kernels(sp_model *model) {
+    const sp_program *program = model->program;
+    int device = model->store.device;
     int most_shared = 0;
-    SP_TRY_CUDA(cudaGetDevice(&device));
+    SP_TRY_CUDA(
+        cudaDeviceGetAttribute(&model->multiprocessors, cudaDevAttrMultiProcessorCount, device));
     SP_TRY_CUDA(
         cudaDeviceGetAttribute(&most_shared, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
     SP_TRY(prepare_kernel(&(sp_kernel){.entry = sp_copy_kernel()}, most_shared));
@@ -27,6 +29,13 @@ sp_status sp_prepare_kernels(const sp_program *program) {
         if (program->steps[i].kernel)
             SP_TRY(prepare_kernel(program->steps[i].kernel, most_shared));
     return SP_OK;
+}
+
+int sp_free_multiprocessors(const sp_call *call, cudaStream_t stream) {
+    const sp_model *model = call->model;
+    bool beside_exchange = model->under_way != SP_NONE && stream != call->second;
+    int taken = beside_exchange ? sp_comm_multiprocessors(model->comm) : 0;
+    return (int)sp_max(model->multiprocessors - taken, 1);
 }
 
 static sp_status launch(const sp_launch *about, cudaStream_t stream) {

@@ -46,10 +46,16 @@ static int64_t find_turn(const sp_model *model, const sp_buffer *buffer, int dim
     return period - sp_cut_at(buffer->stored[dim], model->place)->lo;
 }
 
+uintptr_t sp_address(const sp_call *call, int64_t offset) {
+    const sp_store *store = &call->model->store;
+    return offset < store->bytes ? sp_stored_address(store, offset)
+                                 : call->work + (uintptr_t)(offset - store->bytes);
+}
+
 sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer) {
     bool port = buffer->port != SP_NONE;
-    sp_view view = {.base = (uintptr_t)(port ? call->ports[buffer->port]
-                                             : call->model->memory + buffer->offset)};
+    sp_view view = {.base = port ? (uintptr_t)call->ports[buffer->port]
+                                 : sp_address(call, buffer->offset)};
     int64_t dense = 1;
     for (int dim = buffer->dims - 1; dim >= 0; dim--) {
         int64_t origin = 0;
@@ -76,6 +82,11 @@ void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_
 
 const sp_signature *sp_program_signature(const sp_program *program) {
     return &program->signature;
+}
+
+/* Revision 1 does not say where its weights end, so all of its memory counts as theirs. */
+int64_t sp_program_workspace_bytes(const sp_program *program) {
+    return program && program->revision ? program->memory_bytes - program->weight_bytes : 0;
 }
 
 sp_part sp_program_part(const sp_program *program, int port, int rank) {

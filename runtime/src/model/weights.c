@@ -1,6 +1,5 @@
 /* Getting weights into the layouts that kernels read. A rank takes only the box that it uses. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "model/engine.h"
 
@@ -52,29 +51,113 @@ static sp_status read_portion(const Portion *portion, const sp_tensor *tensor, i
     return SP_OK;
 }
 
-static sp_status repack(const sp_call *call, const sp_weight *weight) {
-    for (int i = 0; i < weight->step_count; i++)
-        SP_TRY(sp_launch_step(call, &call->model->program->steps[weight->first_step + i],
-                              call->stream));
-    return SP_OK;
+static size_t extent_bytes(const Portion *portion) {
+    return (size_t)portion->extent * sp_dtype_bytes(portion->buffer->dtype);
 }
 
-static sp_status upload(const sp_call *call, const Portion *portion, const sp_tensor *tensor,
-                        uint64_t *fingerprint) {
-    size_t bytes = (size_t)portion->extent * sp_dtype_bytes(portion->buffer->dtype);
-    if (!bytes)
-        return SP_OK;
+/* Puts the portion's values in its buffer. */
+typedef sp_status Fill(const sp_call *call, const Portion *portion, void *context);
+
+/* A weight that is only repacked passes through the workspace. The caller's may be away, or in use,
+ * so there it gets memory of its own, with room for a last vector that is read whole. */
+static sp_status pack(sp_model *model, const sp_weight *weight, Fill *fill, void *context,
+                      cudaStream_t stream) {
+    sp_call call = {.model = model, .stream = stream, .work = (uintptr_t)model->workspace->memory};
+    Portion portion = portion_of(model, weight->buffer, weight->shape);
+    int64_t in_workspace = weight->buffer->offset - model->store.bytes;
+    char *scratch = NULL;
+    if (in_workspace >= 0 && !model->workspace->owned) {
+        SP_TRY(
+            sp_scratch_acquire(&scratch, extent_bytes(&portion) + SP_WORKSPACE_ALIGNMENT, stream));
+        call.work = (uintptr_t)scratch - (uintptr_t)in_workspace;
+    }
+    sp_status status = portion.extent ? fill(&call, &portion, context) : SP_OK;
+    for (int i = 0; i < weight->step_count && status == SP_OK; i++)
+        status = sp_launch_step(&call, &model->program->steps[weight->first_step + i], stream);
+    return sp_scratch_release(scratch, status, stream);
+}
+
+typedef struct {
+    sp_tensor tensor;
+    uint64_t *fingerprint;
+} Upload;
+
+static sp_status upload(const sp_call *call, const Portion *portion, void *context) {
+    const Upload *job = context;
+    size_t bytes = extent_bytes(portion);
     char *host = calloc(1, bytes);
     sp_status status =
-        host ? read_portion(portion, tensor, 0, portion->first, host) : sp_fail_memory();
+        host ? read_portion(portion, &job->tensor, 0, portion->first, host) : sp_fail_memory();
     if (status == SP_OK && portion->whole)
-        *fingerprint = sp_fingerprint(*fingerprint, host, bytes);
+        *job->fingerprint = sp_fingerprint(*job->fingerprint, host, bytes);
     if (status == SP_OK)
-        status = SP_CUDA(cudaMemcpyAsync(call->model->memory + portion->buffer->offset, host, bytes,
-                                         cudaMemcpyHostToDevice, call->stream));
+        status = SP_CUDA(cudaMemcpyAsync((void *)sp_address(call, portion->buffer->offset), host,
+                                         bytes, cudaMemcpyHostToDevice, call->stream));
     if (status == SP_OK)
         status = SP_CUDA(cudaStreamSynchronize(call->stream));
     free(host);
+    return status;
+}
+
+/* A tensor on the device comes through the host, to be converted and checked like any other. Any
+ * stream may still be writing it. The caller frees *copy. */
+static sp_status bring_to_host(sp_tensor *tensor, void **copy) {
+    struct cudaPointerAttributes place;
+    size_t bytes = (size_t)sp_tensor_elements(tensor) * sp_dtype_bytes(tensor->dtype);
+    if (!bytes)
+        return SP_OK;
+    SP_TRY_CUDA(cudaPointerGetAttributes(&place, tensor->data));
+    if (place.type != cudaMemoryTypeDevice && place.type != cudaMemoryTypeManaged)
+        return SP_OK;
+    const void *device = tensor->data;
+    tensor->data = *copy = malloc(bytes);
+    if (!*copy)
+        return sp_fail_memory();
+    SP_TRY_CUDA(cudaDeviceSynchronize());
+    return SP_CUDA(cudaMemcpy(*copy, device, bytes, cudaMemcpyDeviceToHost));
+}
+
+static sp_status load_weight(sp_model *model, int index) {
+    const sp_weight *weight = &model->program->signature.weights[index];
+    Upload job = {*sp_tensor_file_find(sp_pool_source(model->store.pool), weight->key),
+                  &model->store.weights[index].fingerprint};
+    SP_TRY(sp_pool_check_current(model->store.pool, &job.tensor));
+    void *copy = NULL;
+    sp_status status = bring_to_host(&job.tensor, &copy);
+    if (status == SP_OK)
+        status = pack(model, weight, upload, &job, model->second);
+    free(copy);
+    return status;
+}
+
+static sp_status load_constant(sp_model *model, const sp_constant *constant,
+                               uint64_t *fingerprint) {
+    const sp_weight weight = {.dims = 1, .shape = {constant->size}, .buffer = constant->buffer};
+    Upload job = {{"constant", SP_F64, 1, {constant->size}, constant->values}, fingerprint};
+    return pack(model, &weight, upload, &job, model->second);
+}
+
+static bool is_borrowed(const sp_model *model, int index) {
+    return model->store.weights[index].block != model->store.own;
+}
+
+static sp_wanted_tensor wanted_for(const sp_weight *weight) {
+    return (sp_wanted_tensor){weight->key, weight->dims, weight->shape, weight->any_shape};
+}
+
+/* The source need not have what is borrowed. */
+static sp_status check_source(const sp_model *model) {
+    const sp_signature *signature = &model->program->signature;
+    sp_wanted_tensor *wanted = calloc((size_t)signature->weight_count + 1, sizeof *wanted);
+    if (!wanted)
+        return sp_fail_memory();
+    int count = 0;
+    for (int i = 0; i < signature->weight_count; i++)
+        if (!is_borrowed(model, i))
+            wanted[count++] = wanted_for(&signature->weights[i]);
+    sp_status status =
+        count ? sp_tensor_file_check(sp_pool_source(model->store.pool), wanted, count) : SP_OK;
+    free(wanted);
     return status;
 }
 
@@ -86,10 +169,8 @@ sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_fi
     sp_wanted_tensor *wanted = calloc((size_t)signature->weight_count + 1, sizeof *wanted);
     if (!wanted)
         return sp_fail_memory();
-    for (int i = 0; i < signature->weight_count; i++) {
-        const sp_weight *weight = &signature->weights[i];
-        wanted[i] = (sp_wanted_tensor){weight->key, weight->dims, weight->shape, weight->any_shape};
-    }
+    for (int i = 0; i < signature->weight_count; i++)
+        wanted[i] = wanted_for(&signature->weights[i]);
     sp_status status = sp_tensor_file_check(weights, wanted, signature->weight_count);
     if (status == SP_OK && warnings)
         status = sp_tensor_file_review(weights, wanted, signature->weight_count, warnings);
@@ -97,57 +178,110 @@ sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_fi
     return status;
 }
 
-sp_status sp_load_weights(sp_model *model, const sp_tensor_file *file, uint64_t *fingerprint) {
+sp_status sp_load_weights(sp_model *model, uint64_t *fingerprint) {
     const sp_program *program = model->program;
-    const sp_call call = {.model = model, .stream = model->second};
-    SP_TRY(sp_program_check_weights(program, file, NULL));
+    SP_TRY(check_source(model));
     for (int i = 0; i < program->signature.weight_count; i++) {
-        const sp_weight *weight = &program->signature.weights[i];
-        Portion portion = portion_of(model, weight->buffer, weight->shape);
-        SP_TRY(upload(&call, &portion, sp_tensor_file_find(file, weight->key), fingerprint));
-        SP_TRY(repack(&call, weight));
+        if (!is_borrowed(model, i))
+            SP_TRY(load_weight(model, i));
+        *fingerprint =
+            sp_fingerprint(*fingerprint, &model->store.weights[i].fingerprint, sizeof *fingerprint);
     }
-    for (int i = 0; i < program->constant_count; i++) {
-        const sp_constant *constant = &program->constants[i];
-        sp_tensor tensor = {"constant", SP_F64, 1, {constant->size}, constant->values};
-        Portion portion = portion_of(model, constant->buffer, tensor.shape);
-        SP_TRY(upload(&call, &portion, &tensor, fingerprint));
-    }
-    return SP_CUDA(cudaStreamSynchronize(call.stream));
+    for (int i = 0; i < program->constant_count; i++)
+        SP_TRY(load_constant(model, &program->constants[i], fingerprint));
+    /* What is borrowed may still be being set. */
+    for (const sp_model *other = model->store.next; other; other = other->store.next)
+        SP_TRY(sp_workspace_begin(other->workspace, model->second));
+    return sp_comm_synchronize(model->comm, model->second);
 }
 
-static const sp_weight *find_weight(const sp_signature *signature, const char *key) {
-    for (int i = 0; i < signature->weight_count; i++)
-        if (!strcmp(signature->weights[i].key, key))
-            return &signature->weights[i];
-    return NULL;
+static sp_status copy_portion(const sp_call *call, const Portion *portion, void *values) {
+    const sp_buffer *buffer = portion->buffer;
+    size_t element = sp_dtype_bytes(buffer->dtype);
+    sp_copy copy = {.dims = buffer->dims,
+                    .element_bytes = (int)element,
+                    .from.data = (char *)values + (size_t)portion->first * element,
+                    .to.data = (void *)sp_address(call, buffer->offset)};
+    for (int dim = 0; dim < buffer->dims; dim++) {
+        copy.size[dim] = portion->size[dim];
+        copy.from.stride[dim] = portion->dense[dim];
+        copy.to.stride[dim] = buffer->stride[dim];
+    }
+    return sp_copy_boxes(&copy, 1, call->stream);
+}
+
+static size_t whole_bytes(const sp_weight *weight) {
+    return (size_t)sp_shape_elements(weight->dims, weight->shape) * sp_dtype_bytes(weight->dtype);
+}
+
+/* Whether an earlier model of the pool has the same copy of the weight. */
+static bool is_repeat(const sp_model *model, int index, const char *key) {
+    for (const sp_model *other = sp_pool_models(model->store.pool); other != model;
+         other = other->store.next) {
+        int at = sp_find_weight(other->program, key, index);
+        if (at != SP_NONE && other->store.weights[at].block == model->store.weights[index].block)
+            return true;
+    }
+    return false;
+}
+
+/* Every model of the pool takes its turn, so that none is reading the weight meanwhile. */
+static sp_status replace(const sp_model *model, int index, void *values, cudaStream_t stream) {
+    const char *key = model->program->signature.weights[index].key;
+    sp_model *models = sp_pool_models(model->store.pool);
+    SP_TRY(sp_pool_note_replaced(model->store.pool, key, values));
+    for (sp_model *each = models; each; each = each->store.next)
+        SP_TRY(sp_workspace_begin(each->workspace, stream));
+    for (sp_model *each = models; each; each = each->store.next) {
+        int at = sp_find_weight(each->program, key, index);
+        if (at == SP_NONE)
+            continue;
+        each->has_forward = false; /* its activations belong to the old weight */
+        if (!is_repeat(each, at, key))
+            SP_TRY(pack(each, &each->program->signature.weights[at], copy_portion, values, stream));
+    }
+    for (sp_model *each = models; each; each = each->store.next)
+        SP_TRY(sp_workspace_end(each->workspace, stream));
+    return SP_OK;
+}
+
+static sp_status check_values(const sp_model *model, int index, const void *values) {
+    const sp_weight *weight = &model->program->signature.weights[index];
+    if ((uintptr_t)values % sp_dtype_bytes(weight->dtype))
+        return sp_fail(SP_ERROR_ARGUMENT, "the values of '%s' are not aligned for %s", weight->key,
+                       sp_dtype_name(weight->dtype));
+    for (const sp_model *each = sp_pool_models(model->store.pool); each; each = each->store.next) {
+        int at = sp_find_weight(each->program, weight->key, index);
+        const sp_weight *theirs = at == SP_NONE ? weight : &each->program->signature.weights[at];
+        if (theirs->dtype != weight->dtype || whole_bytes(theirs) != whole_bytes(weight) ||
+            (theirs != weight && each->store.device != model->store.device))
+            return sp_fail(SP_ERROR_WEIGHTS,
+                           "'%s' cannot be set: %s, in the same pool, has it in another dtype or "
+                           "size, or on another device",
+                           weight->key, each->program->signature.name);
+    }
+    return SP_OK;
+}
+
+static sp_status set_weight(sp_model *model, const char *key, void *values, bool broadcast,
+                            cudaStream_t stream) {
+    if (!model || !key || !values)
+        return sp_fail(SP_ERROR_ARGUMENT, "setting a weight takes a model, a key and values");
+    const sp_signature *signature = &model->program->signature;
+    int index = sp_find_weight(model->program, key, 0);
+    if (index == SP_NONE)
+        return sp_fail(SP_ERROR_WEIGHTS, "%s has no weight '%s'", signature->name, key);
+    SP_TRY(check_values(model, index, values));
+    if (broadcast) {
+        SP_TRY(sp_comm_enter(model->comm, stream));
+        SP_TRY(sp_comm_broadcast_bytes(model->comm, values, whole_bytes(&signature->weights[index]),
+                                       0, stream));
+    }
+    return replace(model, index, values, stream);
 }
 
 sp_status sp_model_set_weight(sp_model *model, const char *key, void *values, bool broadcast,
                               cudaStream_t stream) {
-    if (!model || !key || !values)
-        return sp_fail(SP_ERROR_ARGUMENT, "setting a weight takes a model, a key and values");
-    const sp_weight *weight = find_weight(&model->program->signature, key);
-    if (!weight)
-        return sp_fail(SP_ERROR_WEIGHTS, "%s has no weight '%s'", model->program->signature.name,
-                       key);
-    Portion portion = portion_of(model, weight->buffer, weight->shape);
-    size_t element = sp_dtype_bytes(weight->dtype);
-    size_t bytes = element;
-    sp_copy copy = {.dims = weight->dims,
-                    .element_bytes = (int)element,
-                    .from.data = (char *)values + (size_t)portion.first * element,
-                    .to.data = model->memory + weight->buffer->offset};
-    for (int dim = 0; dim < weight->dims; dim++) {
-        copy.size[dim] = portion.size[dim];
-        copy.from.stride[dim] = portion.dense[dim];
-        copy.to.stride[dim] = weight->buffer->stride[dim];
-        bytes *= (size_t)weight->shape[dim];
-    }
-    model->has_forward = false; /* repacking passes through the memory of its activations */
-    if (broadcast)
-        SP_TRY(sp_comm_broadcast_bytes(model->comm, values, bytes, 0, stream));
-    if (portion.extent)
-        SP_TRY(sp_copy_boxes(&copy, 1, stream));
-    return repack(&(sp_call){.model = model, .stream = stream}, weight);
+    sp_status status = set_weight(model, key, values, broadcast, stream);
+    return model && broadcast ? sp_comm_leave(model->comm, status) : status;
 }
