@@ -68,8 +68,8 @@ static void narrow(Context *cx, Hunt *hunt) {
     Session *session = hunt->launcher->session;
     Probes probes = choose_probes(cx, hunt);
     SpecOptions spec = session->options.spec;
-    spec.op_probes = probes.items;
-    spec.op_probe_count = probes.count;
+    FOR_EACH (op, probes)
+        PUSH(cx, spec.probes, spec_probe_name(cx, *op));
     spec.backward = false;
     spec.frozen = (StringList){0};
     Model model = model_plan(session, &spec);

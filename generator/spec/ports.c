@@ -131,13 +131,27 @@ TensorList add_outputs(Graph *graph, const Keys *spec, const SpecOptions *option
     return outputs;
 }
 
+#define OP_PROBE "spgen's probe of op "
+
+const char *spec_probe_name(Context *cx, int op) {
+    return format(cx, OP_PROBE "%d", op);
+}
+
+/* NULL if there is none, as where a longer stream expands to fewer ops. */
+static Tensor *find_probed(const Expansion *expansion, const char *path) {
+    if (strncmp(path, OP_PROBE, strlen(OP_PROBE)) != 0)
+        return table_get(&expansion->results, path);
+    long op = strtol(path + strlen(OP_PROBE), NULL, 10);
+    return op >= 0 && op < expansion->ops.count ? expansion->op_results.items[op] : NULL;
+}
+
 void add_probes(Expansion *expansion, const StringList *paths, const TensorList *outputs) {
     Graph *graph = expansion->graph;
     Table taken = {0};
     FOR_EACH (output, *outputs)
         table_put(graph->cx, &taken, (*output)->name, *output);
     FOR_EACH (path, *paths) {
-        Tensor *source = table_get(&expansion->results, *path);
+        Tensor *source = find_probed(expansion, *path);
         if (!source) {
             Guess guess = guess_start(graph->cx, *path);
             guess_offer_keys(&guess, &expansion->results);
@@ -147,22 +161,6 @@ void add_probes(Expansion *expansion, const StringList *paths, const TensorList 
             continue;
         stamp(graph, source->origin->at, "output", *path);
         table_put(graph->cx, &taken, *path, add_copy(graph, *path, source, &source->shape));
-    }
-}
-
-const char *spec_probe_name(Context *cx, int op) {
-    return format(cx, "spgen's probe of op %d", op);
-}
-
-void add_op_probes(Expansion *expansion, const int *ops, int count) {
-    Graph *graph = expansion->graph;
-    for (int i = 0; i < count; i++) {
-        if (ops[i] >= expansion->ops.count) /* a longer stream may expand to fewer */
-            fail(graph->cx, "the spec has no op %d", ops[i]);
-        Tensor *source = expansion->op_results.items[ops[i]];
-        const char *name = spec_probe_name(graph->cx, ops[i]);
-        stamp(graph, expansion->ops.items[ops[i]].origin->at, "output", name);
-        add_copy(graph, name, source, &source->shape);
     }
 }
 

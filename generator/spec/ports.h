@@ -12,7 +12,6 @@ TensorList add_inputs(Graph *graph, const Keys *spec, const SpecOptions *options
 TensorList add_outputs(Graph *graph, const Keys *spec, const SpecOptions *options,
                        const Frame *frame);
 void add_probes(Expansion *expansion, const StringList *paths, const TensorList *outputs);
-void add_op_probes(Expansion *expansion, const int *ops, int count);
 
 /* The inputs, and the weights that are neither statistics nor frozen, in the graph's order. */
 TensorList list_trained(const Graph *graph, const Keys *spec, const StringList *frozen);

@@ -36,7 +36,6 @@ static void expand_forward(Context *cx, void *data) {
     expand_layers(expansion, &frame, &pass->document->layers);
     pass->outputs = add_outputs(graph, &pass->spec, pass->options, &frame);
     add_probes(expansion, &pass->options->probes, &pass->outputs);
-    add_op_probes(expansion, pass->options->op_probes, pass->options->op_probe_count);
 }
 
 static bool is_endless(Context *cx, const Pass *pass) {
@@ -50,6 +49,7 @@ static void fill_report(Context *cx, const Pass *pass, SpecReport *report) {
     const Expansion *expansion = &pass->expansion;
     Table last_use = {0};
     *report = (SpecReport){.files = pass->document->files, .ops = expansion->ops};
+    report->text = pass->document->root->at.source->text;
     FOR_EACH (layer, expansion->finished)
         table_put(cx, &last_use, layer->path, layer);
     FOR_EACH (layer, expansion->finished)

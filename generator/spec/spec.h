@@ -15,10 +15,8 @@ typedef struct {
     const char *name;
     bool exported; /* NAME.h is for a user's program, with whose names it must not clash */
     bool backward;
-    StringList frozen;    /* paths whose weights get no gradient */
-    StringList probes;    /* layer paths that become extra outputs, named by the path */
-    const int *op_probes; /* likewise places in SpecReport.ops, named by spec_probe_name() */
-    int op_probe_count;
+    StringList frozen; /* paths whose weights get no gradient */
+    StringList probes; /* layer paths that become extra outputs, named by the path */
     StringList shapes; /* each "INPUT=1,3,480,832", in place of that input's declared shape */
     bool whole_ports;  /* no input or output is sharded */
 } SpecOptions;
@@ -39,6 +37,7 @@ typedef LIST(SpecOp) SpecOpList;
 
 /* What loading found besides the graph. */
 typedef struct {
+    const char *text;       /* of the spec, as UTF-8 */
     StringList files;       /* every file read, the spec first */
     LIST(SpecLayer) layers; /* in the order in which they finish; a path once, at its last use */
     SpecOpList ops;         /* in order */
@@ -51,6 +50,7 @@ Graph *spec_load(Context *cx, const char *path, const SpecOptions *options, Spec
 Graph *spec_load_bytes(Context *cx, const char *path, const void *bytes, size_t size,
                        const SpecOptions *options, SpecReport *report);
 
+/* What `probes` takes for a place in SpecReport.ops. */
 const char *spec_probe_name(Context *cx, int op);
 
 /* The JSON Schema of specs, as text that ends in a newline. */
