@@ -77,12 +77,25 @@ static void write_frames(const Chunk *chunk, int64_t frames, FILE *file) {
     free(values);
 }
 
+/* Any length will do, but every other size is fixed when the decoder is generated. */
+static void check_latent(const sp_tensor *latent) {
+    const int64_t *shape =
+        sp_program_signature(wan21_vae_decoder_program())->ports[LATENT_PORT].shape;
+    bool fits = latent && latent->dims == W + 1;
+    for (int dim = N; dim <= W && fits; dim++)
+        fits = dim == T || latent->shape[dim] == shape[dim];
+    char complaint[160];
+    (void)snprintf(complaint, sizeof complaint,
+                   "the file holds no 'latent' of shape [%d, %d, T, %d, %d], which the decoder "
+                   "was generated for",
+                   (int)shape[N], (int)shape[C], (int)shape[H], (int)shape[W]);
+    require(fits, complaint);
+    require(shape[N] == 1, "this program decodes one clip at a time; generate it with batch=1");
+}
+
 /* `file` is NULL on all ranks but one. */
 static void decode(wan21_vae_decoder *model, sp_comm *comm, const sp_tensor *latent, FILE *file) {
     Chunk in = chunk_create(LATENT_PORT, 1), out = chunk_create(VIDEO_PORT, MOST_FRAMES);
-    require(latent && latent->dims == W + 1 && latent->shape[C] == in.channels &&
-                latent->shape[H] * latent->shape[W] == in.pixels,
-            "the file holds no 'latent' of the size that the decoder was generated for");
     cudaStream_t stream = NULL;
     check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     for (int64_t frame = 0; frame < latent->shape[T]; frame++) {
@@ -120,12 +133,14 @@ int main(int count, char **words) {
     check(sp_comm_from_mpi(&comm, MPI_COMM_WORLD, NULL));
     check(sp_tensor_file_open(&weights, words[1], NULL));
     check(sp_tensor_file_open(&input, words[2], NULL));
+    const sp_tensor *latent = sp_tensor_file_find(input, "latent");
+    check_latent(latent);
     check(wan21_vae_decoder_create(&model, comm, weights));
     sp_tensor_file_close(weights);
 
     FILE *file = sp_comm_rank(comm) == 0 ? fopen(words[3], "wb") : NULL;
     require(file || sp_comm_rank(comm) > 0, "cannot open the video");
-    decode(model, comm, sp_tensor_file_find(input, "latent"), file);
+    decode(model, comm, latent, file);
     require(!file || fclose(file) == 0, "cannot write the video");
 
     wan21_vae_decoder_destroy(model);

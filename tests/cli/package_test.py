@@ -111,6 +111,13 @@ class Package(InstalledConsumer):
         rgb = self.folder / "video.rgb"
         execute(MPIEXEC, "-n", 2, self.build / "stream_decode", weights, latent, rgb)
         self.assertEqual(list(rgb.read_bytes()), expected)
+        for shape in [1, 16, 2, 2, 4], [2, 16, 1, 4, 2]:
+            other = self.write("other", {"latent": small_integers(shape, "latent")})
+            done = execute(
+                MPIEXEC, "-n", 2, self.build / "stream_decode", weights, other, rgb, status=1
+            )
+            self.assertIn("of shape [1, 16, T, 4, 2]", done.stderr)
+        self.assertEqual(list(rgb.read_bytes()), expected)
 
 
 if __name__ == "__main__":
