@@ -40,6 +40,20 @@ if(SPGEN_HAVE_MPI)
   model(learner SPEC specs/learner.yaml BACKWARD)
   model(frozen SPEC specs/learner.yaml BACKWARD FREEZE first)
   interface_test(training 2 learner frozen)
+
+  add_library(models_ancient STATIC revision1/ancient.cu)
+  set_source_files_properties(revision1/ancient.cu PROPERTIES
+    LANGUAGE C COMPILE_OPTIONS "${SPGEN_SIM_KERNEL_FLAGS}")
+  target_link_libraries(models_ancient PUBLIC spgen_runtime_sim)
+
+  model(echo SPEC specs/echo.yaml)
+  interface_test(misuse 4 echo ancient)
+  target_include_directories(models_misuse PRIVATE "${PROJECT_SOURCE_DIR}/runtime/src")
+  if(SPGEN_HAVE_CUDA)
+    spgen_add_library(models_echo_gpu SPEC specs/echo.yaml ARCH sm_80)
+    spgen_test(models_misuse_gpu SOURCES misuse_test.c support.c LIBRARIES models_echo_gpu
+      RANKS 4 GPU ENVIRONMENT SPGEN_TRANSPORT=nccl_shared)
+  endif()
 endif()
 
 find_package(Python3 3.11 COMPONENTS Interpreter)
@@ -73,6 +87,8 @@ if(SPGEN_HAVE_MPI)
     script_test(${name}_gpu reference ${group} GPU ENVIRONMENT SPGEN_ON=gpu TIMEOUT 900)
   endforeach()
   script_test(recorded recorded LABELS slow TIMEOUT 1800)
+  script_test(samebits_nccl_gpu reference SameBits GPU TIMEOUT 900
+    ENVIRONMENT SPGEN_ON=gpu SPGEN_TRANSPORT=nccl_shared)
   script_test(whisper whisper LABELS slow download TIMEOUT 1800)
 endif()
 
