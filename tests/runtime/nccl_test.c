@@ -78,6 +78,15 @@ RANKS_TEST(ranks_join_by_an_id_and_split, 3) {
     sp_comm_destroy(world);
 }
 
+RANKS_TEST(the_environment_may_forbid_blocking, 2) {
+    setenv("NCCL_COMM_BLOCKING", "0", 1);
+    sp_comm *comm = join();
+    be_refused(comm);
+    assert_sums(comm);
+    sp_comm_destroy(comm);
+    assert_error_has("not aligned"); /* and nothing has failed since */
+}
+
 RANKS_TEST(joining_checks_its_arguments, 1) {
     sp_comm *comm = NULL;
     sp_comm_id id = id_of_first_rank(), blank = {{0}};
@@ -294,6 +303,7 @@ RANKS_TEST(a_collective_may_overlap_its_input_but_not_itself, 3) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_join_by_an_id_and_split),
+        cmocka_unit_test(the_environment_may_forbid_blocking),
         cmocka_unit_test(joining_checks_its_arguments),
         cmocka_unit_test(an_old_nccl_is_refused),
         cmocka_unit_test(a_shared_gpu_needs_asking_and_the_error_has_the_reason),

@@ -196,8 +196,12 @@ static sp_status compare(sp_comm *comm, uint64_t word, bool *same) {
     return status;
 }
 
-static sp_status await_errand(const sp_comm *comm, ncclResult_t result, const char *what) {
-    return result == ncclInProgress ? sp_comm_time_out(comm, what) : sp_nccl_status(result);
+/* NCCL_COMM_BLOCKING=0 makes even our own communicators non-blocking. */
+static sp_status await_errand(sp_comm *comm, ncclResult_t result, const char *what) {
+    if (result == SP_NCCL_LATE)
+        return sp_comm_time_out(comm, what);
+    return result == ncclInProgress && nccl_of(comm) ? sp_comm_await(comm, poll_nccl, comm, what)
+                                                     : sp_nccl_status(result);
 }
 
 /* Either call can wait for a stalled peer. After the second there is nothing left to abort. */

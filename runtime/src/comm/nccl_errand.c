@@ -51,7 +51,7 @@ static ncclResult_t send_off(Errand task, double seconds, ncclComm_t *nccl) {
         sp_poll_for(seconds, poll_errand, errand);
         if (!atomic_exchange(&errand->left, true)) {
             pthread_detach(thread);
-            return ncclInProgress;
+            return SP_NCCL_LATE;
         }
         pthread_join(thread, NULL);
         task = *errand;
@@ -59,7 +59,7 @@ static ncclResult_t send_off(Errand task, double seconds, ncclComm_t *nccl) {
         perform(&task);
     }
     free(errand);
-    if (task.result == ncclSuccess)
+    if (task.result == ncclSuccess || task.result == ncclInProgress)
         *nccl = task.nccl;
     return task.result;
 }

@@ -72,6 +72,8 @@ static Replacement *find_replacement(const sp_weight_pool *pool, const char *key
 }
 
 sp_status sp_pool_note_replaced(sp_weight_pool *pool, const char *key, const void *values) {
+    if (pool->references == 1) /* only its one model has it, so no other can come */
+        return SP_OK;
     Replacement *known = find_replacement(pool, key);
     if (known) {
         known->values = values;
