@@ -1,12 +1,51 @@
-# One library for each stage; each uses only those before it.
+# Each folder includes only those before it; docs/architecture.md has their order.
 add_library(spgen_base STATIC base/context.c base/diagnostic.c base/list.c base/table.c base/text.c)
 target_include_directories(spgen_base PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 
-add_library(spgen_graph STATIC graph/expr.c graph/graph.c graph/index.c)
+# folder_sources(VARIABLE FOLDER...): a new file or family needs no line here.
+function(folder_sources variable)
+  list(TRANSFORM ARGN APPEND /*.c OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+folder_sources(sources graph)
+add_library(spgen_graph STATIC ${sources})
 target_link_libraries(spgen_graph PUBLIC spgen_base)
 
-foreach(folder IN ITEMS spec plan emit report cli)
-  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+add_subdirectory(spec)
+
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/templates/*.in")
+add_custom_command(OUTPUT templates.c
+  COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${PROJECT_SOURCE_DIR}/templates" -DOUTPUT=templates.c
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/render/embed.cmake"
+  DEPENDS ${templates} render/embed.cmake
+  VERBATIM)
+
+# Of the runtime it takes only the declarations of a program's tables.
+folder_sources(sources plan render kernels lower place schedule pipeline program emit)
+add_library(spgen_planner STATIC ${sources} "${CMAKE_CURRENT_BINARY_DIR}/templates.c")
+target_include_directories(spgen_planner PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
+target_link_libraries(spgen_planner PUBLIC spgen_graph m)
+
+folder_sources(sources report)
+add_library(spgen_report STATIC ${sources})
+target_link_libraries(spgen_report PUBLIC spgen_planner Jansson::Jansson m)
+
+# A kernel's text follows from its key and from these files.
+file(GLOB_RECURSE versioned CONFIGURE_DEPENDS graph/* plan/* render/* kernels/* emit/*)
+list(APPEND versioned ${templates})
+list(JOIN versioned "\n" listing)
+file(CONFIGURE OUTPUT versioned.txt CONTENT "@listing@\n" @ONLY)
+add_custom_command(OUTPUT version.c
+  COMMAND "${CMAKE_COMMAND}" -DLIST=versioned.txt -DOUTPUT=version.c
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/library/version.cmake"
+  DEPENDS ${versioned} library/version.cmake
+  VERBATIM)
+
+add_library(spgen_generator STATIC library/generator.c "${CMAKE_CURRENT_BINARY_DIR}/version.c")
+target_include_directories(spgen_generator PUBLIC
+  "${CMAKE_CURRENT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/runtime/include")
+target_link_libraries(spgen_generator PRIVATE spgen_spec spgen_planner)
+
+add_subdirectory(cli)

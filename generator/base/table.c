@@ -53,9 +53,12 @@ TableEntry *table_entry(Context *cx, Table *table, const void *key, size_t size)
     return entry;
 }
 
-void *table_get(const Table *table, const char *key) {
-    size_t size = strlen(key);
+void *table_find(const Table *table, const void *key, size_t size) {
     return table->count ? probe(table, key, size, hash_bytes(key, size))->value : NULL;
+}
+
+void *table_get(const Table *table, const char *key) {
+    return table_find(table, key, strlen(key));
 }
 
 void table_put(Context *cx, Table *table, const char *key, void *value) {

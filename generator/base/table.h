@@ -19,6 +19,9 @@ typedef struct {
 /* The entry of a key, added with a NULL value if new. Valid until the next addition. */
 TableEntry *table_entry(Context *cx, Table *table, const void *key, size_t size);
 
+/* The value of a key, or NULL if it is absent. */
+void *table_find(const Table *table, const void *key, size_t size);
+
 /* Strings as keys. table_get() gives NULL for one that is absent. */
 void *table_get(const Table *table, const char *key);
 void table_put(Context *cx, Table *table, const char *key, void *value);

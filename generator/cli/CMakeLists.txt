@@ -21,7 +21,7 @@ add_executable(spgen
   files.c process.c cache.c target.c compile.c launch.c tensors.c
   destinations.c depfile.c align.c compare.c verdict.c nonfinite.c)
 target_include_directories(spgen PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
-target_link_libraries(spgen PRIVATE spgen_spec spgen_emit spgen_plan spgen_report spgen_files)
+target_link_libraries(spgen PRIVATE spgen_generator spgen_spec spgen_report spgen_files)
 
 # The build tree is laid out as an installation, so that the program finds its parts in either.
 # The empty expression keeps generators from adding a folder for the configuration.

@@ -90,7 +90,7 @@ static int find_owner(const Tally *tally, const Summary *summary, const PortSumm
     for (int m = 0; m < summary->mesh_axes; m++) {
         int axis = tally->profiles[m].axis, coordinate = 0;
         while (axis >= 0 && coordinate + 1 < summary->mesh[m] &&
-               tally->comparison->where[axis] >= port->splits[m].owned[coordinate].hi)
+               tally->comparison->where[axis] >= cut_span(port->splits[m].owned, coordinate).hi)
             coordinate++;
         rank = rank * summary->mesh[m] + coordinate;
         split |= axis >= 0;
@@ -107,9 +107,10 @@ static bool on_seam(Span shard, int64_t size, int64_t position) {
 static void look_at_seams(Comparison *comparison, const Profile *profile, const SplitSummary *split,
                           int shards) {
     double squares[2] = {0}, positions[2] = {0}; /* elsewhere, and on a seam */
-    for (const Span *shard = split->owned; shard < split->owned + shards; shard++) {
-        for (int64_t position = shard->lo; position < min64(shard->hi, profile->size); position++) {
-            bool seam = on_seam(*shard, profile->size, position);
+    for (int part = 0; part < shards; part++) {
+        Span shard = cut_span(split->owned, part);
+        for (int64_t position = shard.lo; position < min64(shard.hi, profile->size); position++) {
+            bool seam = on_seam(shard, profile->size, position);
             squares[seam] += profile->squares[position];
             positions[seam]++;
         }

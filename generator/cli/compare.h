@@ -4,7 +4,7 @@
 
 #include <spgen/tensor_file.h>
 
-#include "plan/summary.h"
+#include "report/summary.h"
 
 typedef struct {
     double relative; /* the error's norm over that of the expected tensor */

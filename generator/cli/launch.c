@@ -78,7 +78,8 @@ static Process prepare(const Launcher *launcher, const Model *model) {
         add_mpiexec(session, &process, ranks);
     PUSH(cx, process.words, launcher->target.runner);
     add_text(cx, &process, "model",
-             target_compile(&launcher->target, launcher->cache, name, emit_sources(model->plan)));
+             target_compile(&launcher->target, launcher->cache, name,
+                            emit_sources(program_build(model->plan))));
     add_text(cx, &process, "symbol", format(cx, "%s_program", name));
     add_text(cx, &process, "inputs", launcher->feed.inputs);
     FOR_EACH (path, launcher->feed.weights)

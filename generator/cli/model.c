@@ -1,6 +1,5 @@
 #include "cli/model.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 Model model_load(Session *session, const SpecOptions *spec) {
@@ -18,14 +17,41 @@ Model model_load(Session *session, const SpecOptions *spec) {
     return model;
 }
 
+static bool wants_generated_gemm(const Options *options) {
+    return options->gemm && strcmp(options->gemm, "generated") == 0;
+}
+
 Model model_plan(Session *session, const SpecOptions *spec) {
     const Options *options = &session->options;
-    const PlanOptions choices = {
-        .arch = options->arch ? (int)strtol(options->arch + strlen("sm_"), NULL, 10) : 0,
-        .wide_offsets = options->wide_offsets,
-        .generated_gemm = options->gemm && strcmp(options->gemm, "generated") == 0,
-    };
+    PlanOptions choices = plan_options_for(session->cx, options->arch);
+    choices.wide_offsets = options->wide_offsets;
+    choices.generated_gemm = wants_generated_gemm(options);
     Model model = model_load(session, spec);
     model.plan = plan_build(model.graph, &choices);
     return model;
+}
+
+static const char *const *ended_by_null(Context *cx, const StringList *list) {
+    const char **texts = NEW_ARRAY(cx, const char *, list->count + 1);
+    for (int i = 0; i < list->count; i++)
+        texts[i] = list->items[i];
+    return texts;
+}
+
+sp_generator_options generator_options(Session *session, const SpecOptions *spec) {
+    Context *cx = session->cx;
+    const Options *options = &session->options;
+    return (sp_generator_options){.path = options->spec_path,
+                                  .defines = ended_by_null(cx, &spec->defines),
+                                  .dtype = spec->dtype,
+                                  .ranks = spec->ranks,
+                                  .chunk_dim = spec->chunk_dim,
+                                  .name = spec->name,
+                                  .backward = spec->backward,
+                                  .frozen = ended_by_null(cx, &spec->frozen),
+                                  .probes = ended_by_null(cx, &spec->probes),
+                                  .exported = spec->exported,
+                                  .arch = options->arch,
+                                  .wide_offsets = options->wide_offsets,
+                                  .generated_gemm = wants_generated_gemm(options)};
 }

@@ -2,8 +2,12 @@
 #ifndef SPGEN_CLI_MODEL_H
 #define SPGEN_CLI_MODEL_H
 
+#include <spgen/generator.h>
+
 #include "cli/session.h"
-#include "plan/plan.h"
+#include "pipeline/pipeline.h"
+#include "program/program.h"
+#include "report/summary.h"
 
 typedef struct {
     Graph *graph;
@@ -16,5 +20,8 @@ typedef struct {
 Model model_load(Session *session, const SpecOptions *spec);
 
 Model model_plan(Session *session, const SpecOptions *spec);
+
+/* The same choices, for the library. */
+sp_generator_options generator_options(Session *session, const SpecOptions *spec);
 
 #endif

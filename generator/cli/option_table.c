@@ -37,6 +37,7 @@ const Option option_table[] = {
 
     {"--json", NULL, FLAG(json), PLAN | CHECK | BENCH, "print JSON"},
     {"--svg", NULL, FLAG(svg), PLAN, "print a picture of the shards and exchanges"},
+    {"--dump", NULL, TEXT(dump, "PASS"), PLAN, "print the planner's state after that pass"},
     {"--output", "-o", TEXT(output, "FILE"), PLAN | SCHEMA, "write to FILE instead of printing"},
     {"--gpu", NULL, TEXT(gpu, "NAME"), PLAN, "estimate the time on h100, h200 or TFLOP/s,GB/s"},
     {"--link", NULL, TEXT(link, "NAME"), PLAN, "nvlink (default), pcie, infiniband or GB/s,us"},
@@ -70,7 +71,7 @@ const Option option_table[] = {
     {"--backward", NULL, FLAG(spec.backward), PLANNING, "add the backward pass"},
     {"--freeze", NULL, TEXTS(spec.frozen, "PATH"), PLANNING,
      "no gradients for weights under PATH; repeatable"},
-    {"--arch", NULL, TEXT(arch, "sm_80|sm_86|sm_89|sm_90|sm_100|sm_120"), PLANNING,
+    {"--arch", NULL, TEXT(arch, "sm_80|sm_86|sm_89|sm_90|sm_90a|sm_100|sm_120"), PLANNING,
      "choose tiles for this GPU (default: fit all)"},
     {"--gemm", NULL, TEXT(gemm, "cublaslt|generated"), PLANNING, "who runs large linear layers"},
     {"--wide-offsets", NULL, FLAG(wide_offsets), PLANNING, "use 64-bit offsets everywhere"},

@@ -141,6 +141,8 @@ static void check_combination(const Parser *parser) {
             "no file is given with --input");
     require(parser, !options->list_outputs || !options->validate_only,
             "--list-outputs and --validate-only exclude each other");
+    require(parser, !options->dump || !(options->json || options->svg || options->gpu),
+            "--dump excludes --json, --svg and --gpu");
     require(parser, !options->json || !options->svg, "--json and --svg exclude each other");
     require(parser, options->gpu || !options->link, "--link needs --gpu");
     require(parser, options->weights.count || !options->weight_prefix,

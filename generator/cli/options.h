@@ -21,7 +21,7 @@ typedef struct {
     const char *spec_path, *output;
 
     SpecOptions spec;
-    const char *arch, *gemm;
+    const char *arch, *gemm, *dump;
     bool wide_offsets;
 
     const char *depfile, *depfile_reader;

@@ -5,16 +5,31 @@
 #include "cli/model.h"
 #include "report/report.h"
 
+/* The mesh is chosen by whole plans, so the passes run again on that one. */
+static const char *dump(const Model *model, int pass) {
+    const Plan *plan = model->plan;
+    Mesh mesh = {plan->mesh_axes,
+                 {plan->mesh[0], plan->mesh[1]},
+                 {plan->chunk_dims[0], plan->chunk_dims[1]}};
+    return report_dump(plan_until(model->graph, &plan->options, mesh, pass));
+}
+
+static const char *report(Session *session, const Model *model, const Machine *machine) {
+    Context *cx = session->cx;
+    const Summary *summary = plan_summary(model->plan);
+    const Estimate *estimate = machine ? estimate_time(cx, summary, machine) : NULL;
+    return session->options.svg    ? report_svg(cx, summary)
+           : session->options.json ? report_json(cx, summary, estimate, &model->weights)
+                                   : report_text(cx, summary, estimate);
+}
+
 void command_plan(Session *session) {
     Context *cx = session->cx;
     const Options *options = &session->options;
     const Machine *machine = options->gpu ? machine_named(cx, options->gpu, options->link) : NULL;
+    int pass = options->dump ? pass_named(cx, options->dump) : -1;
     Model model = model_plan(session, &options->spec);
-    const Summary *summary = plan_summary(model.plan);
-    const Estimate *estimate = machine ? estimate_time(cx, summary, machine) : NULL;
-    const char *text = options->svg    ? report_svg(cx, summary)
-                       : options->json ? report_json(cx, summary, estimate, &model.weights)
-                                       : report_text(cx, summary, estimate);
+    const char *text = options->dump ? dump(&model, pass) : report(session, &model, machine);
     destination_claim(session, "-o", options->output, &model.report.files);
     write_text(session, options->output, text);
 }

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "emit/program.h"
+#include "base/text.h"
+#include "emit/emit.h"
 
 enum { MAX_PARTS_LISTED = 16 };
 
@@ -37,11 +38,11 @@ static const char *parameter_name(Context *cx, Table *taken, const char *port) {
 }
 
 static const char *describe_cut(Context *cx, const Buffer *port, int axis) {
-    const Cut *cut = port->stored.along[axis];
+    const Cut *cut = port->held.stored.along[axis];
     const Shape *shape = &port->tensor->shape;
     Text parts = {.cx = cx};
     for (int part = 0; part < cut->parts && part < MAX_PARTS_LISTED; part++) {
-        Span valid = span_intersect(cut->spans[part], (Span){0, shape->size[axis]});
+        Span valid = span_intersect(cut_span(cut, part), (Span){0, shape->size[axis]});
         text_join(&parts, ", ",
                   span_is_empty(valid)
                       ? "none"
@@ -56,7 +57,7 @@ static const char *describe_cut(Context *cx, const Buffer *port, int axis) {
 
 static const char *describe_chunks(const Plan *plan, const Buffer *port) {
     Text lengths = {.cx = plan->cx};
-    const int64_t *known = port->clock->known;
+    const int64_t *known = port->stream.clock->known;
     int last = plan->rows;
     while (last > 1 && plan->cycle == 1 &&
            known[last] - known[last - 1] == known[last - 1] - known[last - 2])
@@ -68,22 +69,22 @@ static const char *describe_chunks(const Plan *plan, const Buffer *port) {
                   steady                                   ? " (and so on)"
                   : plan->cycle || last > MAX_PARTS_LISTED ? ", ..."
                                                            : "",
-                  port->tensor->shape.axes[port->stream_axis]);
+                  port->tensor->shape.axes[port->stream.axis]);
 }
 
 static const char *describe_port(const Plan *plan, const Buffer *port) {
     const Tensor *tensor = port->tensor;
     Text about = {.cx = plan->cx};
     text_printf(&about, "%s, %s", dtype_name(tensor->dtype), spell_shape(plan->cx, &tensor->shape));
-    size_t plain = about.length;
+    size_t unsplit = about.length;
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
-        const Cut *cut = port->stored.along[axis];
-        if (cut->mesh_axis != UNCUT || cut->spans[0].hi != tensor->shape.size[axis])
+        const Cut *cut = port->held.stored.along[axis];
+        if (cut->mesh_axis != UNCUT || cut_span(cut, 0).hi != tensor->shape.size[axis])
             text_add(&about, describe_cut(plan->cx, port, axis));
     }
-    if (about.length == plain && plan->ranks > 1)
+    if (about.length == unsplit && plan->ranks > 1)
         text_add(&about, "; whole on every rank");
-    if (port->stream_axis >= 0)
+    if (port->stream.axis >= 0)
         text_add(&about, describe_chunks(plan, port));
     return text_string(&about);
 }
@@ -94,7 +95,8 @@ typedef struct {
 } Call;
 
 typedef struct {
-    Program *program;
+    const Program *program;
+    Bindings *bindings;
     Table taken;
     Call calls[2]; /* forward, backward */
     Text listing, gradient_listing, declarations, definitions;
@@ -102,11 +104,11 @@ typedef struct {
 } Api;
 
 static void add_queries(Api *api, const Buffer *port, const char *name, int number) {
-    Bindings *bindings = &api->program->bindings;
+    Bindings *bindings = api->bindings;
     bind_text(bindings, "port", name);
     bind_number(bindings, "number", number);
     bind_number(bindings, "sharded", port->tensor->sharded);
-    bind_number(bindings, "streamed", port->stream_axis >= 0);
+    bind_number(bindings, "streamed", port->stream.axis >= 0);
     text_add(&api->declarations, render("port.h.in", bindings));
     text_add(&api->definitions, render("port.cu.in", bindings));
 }
@@ -114,7 +116,7 @@ static void add_queries(Api *api, const Buffer *port, const char *name, int numb
 static void add_port(Api *api, const Buffer *port, int number) {
     Context *cx = api->program->cx;
     const Tensor *tensor = port->tensor;
-    if (port_kind(tensor) == PORT_WEIGHT_GRADIENT) {
+    if (port_kind(tensor) == SP_PORT_WEIGHT_GRADIENT) {
         text_printf(&api->gradient_listing, " *   %d: %s\n", number - api->first_weight_gradient,
                     spell_comment(cx, tensor->gradient_of->name));
         return;
@@ -132,13 +134,13 @@ static void add_port(Api *api, const Buffer *port, int number) {
     add_queries(api, port, name, number);
 }
 
-void bind_api(Program *program) {
+void bind_api(const Program *program, Bindings *bindings) {
     Context *cx = program->cx;
     const Text empty = {.cx = cx};
-    Api api = {program, {0}, {{empty, empty}, {empty, empty}}, empty, empty, empty, empty, 0};
+    Api api = {program, bindings, {0}, {{empty, empty}, {empty, empty}}, empty, empty,
+               empty,   empty,    0};
     for (int number = 0; number < program->ports.count; number++)
         add_port(&api, program->ports.items[number], number);
-    Bindings *bindings = &program->bindings;
     bind_text(bindings, "tensors", text_string(&api.listing));
     bind_text(bindings, "trained_weights", text_string(&api.gradient_listing));
     bind_number(bindings, "first_weight_gradient", api.first_weight_gradient);

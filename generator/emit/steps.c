@@ -1,181 +1,76 @@
-/* The schedule as a table, with the kernels and exchanges that it names. */
-#include <inttypes.h>
-#include <string.h>
+/* The schedule, and the exchanges that it starts. */
+#include "emit/emit.h"
 
-#include "emit/kernel.h"
-#include "emit/program.h"
+static const char *spell_action(sp_action action) {
+    static const char *const names[] = {
+        [SP_LAUNCH] = "SP_LAUNCH", [SP_GEMM] = "SP_GEMM",
+        [SP_START] = "SP_START",   [SP_LAUNCH_BEHIND] = "SP_LAUNCH_BEHIND",
+        [SP_WAIT] = "SP_WAIT",     [SP_WAIT_LAST] = "SP_WAIT_LAST"};
+    return names[action];
+}
 
-typedef struct {
-    const char *kernel, *operands;
-} Launch;
+static void bind_move(const Program *program, Bindings *item, const sp_move *move) {
+    static const char *const routes[] = {
+        [SP_PACKED] = "SP_PACKED", [SP_DIRECT] = "SP_DIRECT", [SP_ALL_GATHER] = "SP_ALL_GATHER"};
+    int dims = move->to->dims;
+    bind_text(item, "from", address_of(program, move->from));
+    bind_text(item, "to", address_of(program, move->to));
+    bind_text(item, "owned", addresses_of(program, (const void *const *)move->owned, dims));
+    bind_text(item, "need", addresses_of(program, (const void *const *)move->need, dims));
+    bind_text(item, "order", spell_ints(program->cx, move->order, dims));
+    bind_text(item, "route", routes[move->route]);
+    bind_number(item, "looped", move->looped);
+}
 
-static void add_with_name(Text *out, const char *text, const char *name) {
-    for (const char *at = strstr(text, KERNEL_NAME); at; at = strstr(text, KERNEL_NAME)) {
-        text_append(out, text, (size_t)(at - text));
-        text_add(out, name);
-        text = at + strlen(KERNEL_NAME);
+static void bind_exchange(const Program *program, Bindings *item, const sp_step *start) {
+    const sp_exchange *exchange = &program->tables.exchanges[start->exchange];
+    Items moves = {0};
+    for (int i = 0; i < exchange->move_count; i++)
+        bind_move(program, add_item(program->cx, &moves), &exchange->moves[i]);
+    bind_text(item, "about", spell_comment(program->cx, start->label));
+    bind_number(item, "id", start->exchange);
+    bind_items(item, "moves", moves);
+}
+
+static void bind_launch(const Program *program, Bindings *item, const sp_step *step) {
+    bind_text(item, "kernel", address_of(program, step->kernel));
+    bind_text(item, "gemm", address_of(program, step->gemm));
+    bind_text(item, "box", addresses_of(program, (const void *const *)step->box, SP_MAX_VARS));
+    bind_text(item, "operands",
+              addresses_of(program, (const void *const *)step->operands, SP_MAX_OPERANDS));
+    bind_text(item, "clock", address_of(program, step->clock));
+    bind_number(item, "stream_var", step->stream_var);
+    bind_text(item, "hole", address_of(program, step->hole));
+    bind_number(item, "hole_var", step->hole_var);
+    bind_number(item, "bytes", step->bytes);
+    bind_text(item, "sizes", step->sizes ? program_entry(program, step->sizes)->name : "");
+    bind_text(item, "flops_per_point",
+              step->flops_per_point != 0 ? spell_real(program->cx, step->flops_per_point, true)
+                                         : "");
+}
+
+void bind_steps(const Program *program, Bindings *bindings) {
+    Context *cx = program->cx;
+    Items steps = {0};
+    Items exchanges = {0};
+    for (int i = 0; i < program->tables.step_count; i++) {
+        const sp_step *step = &program->tables.steps[i];
+        const char *about = program->step_abouts[i];
+        bool launches = step->kernel || step->gemm;
+        Bindings *item = add_item(cx, &steps);
+        bind_number(item, "opens",
+                    i && (step->action == SP_START || (about && step[-1].action != SP_START)));
+        bind_text(item, "about", about ? spell_comment(cx, about) : "");
+        bind_text(item, "action", spell_action(step->action));
+        bind_text(item, "label", step->label ? spell_string(cx, step->label) : "");
+        bind_number(item, "exchange", step->exchange);
+        bind_number(item, "behind", step->action == SP_LAUNCH_BEHIND);
+        bind_number(item, "launches", launches);
+        if (launches)
+            bind_launch(program, item, step);
+        if (step->action == SP_START)
+            bind_exchange(program, add_item(cx, &exchanges), step);
     }
-    text_add(out, text);
-}
-
-static const char *task_role(Context *cx, const Task *task) {
-    if (task->node.phase == PHASE_SETUP)
-        return "repack weights";
-    return format(cx, task->node.phase == PHASE_BACKWARD ? "backward of %s" : "%s",
-                  task_ops(cx, task));
-}
-
-/* Layers whose kernels would read the same share one. */
-static char *define_kernel(Program *program, Kernel *kernel) {
-    Context *cx = program->cx;
-    const Task *task = kernel->task;
-    const char *text = kernel_text(kernel);
-    char *name = table_get(&program->names, text);
-    if (name)
-        return name;
-    name = format(cx, "%s_%d",
-                  task->node.phase == PHASE_SETUP ? "repack" : primitive_name(task->node.kind),
-                  ++program->kernel_count);
-    table_put(cx, &program->names, text, name);
-    text_printf(&program->kernels, "\n/* %s: %s, first for %s.\n", name,
-                spell_comment(cx, task_role(cx, task)), spell_comment(cx, task_label(task)));
-    add_with_name(&program->kernels, text, name);
-    return name;
-}
-
-static Launch prepare_launch(Program *program, const Task *task) {
-    Kernel *kernel = kernel_start(program->plan, task);
-    Text operands = {.cx = program->cx};
-    FOR_EACH (operand, kernel->operands)
-        text_join(&operands, ", ", refer_to_buffer(program, operand->buffer));
-    Text key = kernel_likeness(kernel);
-    TableEntry *known = table_entry(program->cx, &program->likenesses, key.data, key.length);
-    if (!known->value)
-        known->value = define_kernel(program, kernel);
-    return (Launch){known->value, text_string(&operands)};
-}
-
-static Launch prepare_gemm(Program *program, const Task *task) {
-    const Matrix *matrices = task->library->matrices;
-    Text operands = {.cx = program->cx};
-    for (int i = 0; i < MATRIX_COUNT && matrices[i].buffer; i++)
-        text_join(&operands, ", ", refer_to_buffer(program, matrices[i].buffer));
-    return (Launch){refer_to_gemm(program, task), text_string(&operands)};
-}
-
-static const char *describe_task(Program *program, const Task *task) {
-    Context *cx = program->cx;
-    const Tensor *input = task->reads.count ? task->reads.items[0]->tensor : NULL;
-    const Tensor *result = task->node.stores[0].access->tensor;
-    if (task->node.phase == PHASE_SETUP)
-        return format(cx, "%s: repack its weights, once", spell_comment(cx, task_label(task)));
-    return format(cx, "%s: %s; %s%s", spell_comment(cx, task_label(task)),
-                  spell_comment(cx, task_role(cx, task)),
-                  input ? format(cx, "%s -> ", spell_shape(cx, &input->shape)) : "",
-                  spell_shape(cx, &result->shape));
-}
-
-static const char *write_launch(Program *program, const Step *step, Launch launch, bool first) {
-    Context *cx = program->cx;
-    const Task *task = step->task;
-    Bindings bindings = {.cx = cx};
-    bind_text(&bindings, "about", first ? describe_task(program, task) : "");
-    bind_text(&bindings, "label", spell_string(cx, task_label(task)));
-    bind_number(&bindings, "behind", step->exchange != NULL);
-    bind_number(&bindings, "exchange", step->exchange ? step->exchange->id : 0);
-    bind_number(&bindings, "library", task->library != NULL);
-    bind_text(&bindings, "kernel", launch.kernel);
-    bind_text(&bindings, "box", refer_to_region(program, &step->box, task->node.var_count));
-    bind_text(&bindings, "operands", launch.operands);
-    bind_text(&bindings, "clock", task->clock ? refer_to_clock(program, task->clock) : "");
-    bind_number(&bindings, "stream_var", task->stream_var);
-    bind_text(&bindings, "hole", step->hole ? refer_to_cut(program, step->hole) : "");
-    bind_number(&bindings, "hole_var", step->hole_var);
-    bind_number(&bindings, "setup", step->phase == PHASE_SETUP);
-    bind_number(&bindings, "bytes", step_bytes_moved(program->plan, step));
-    return render("launch.cu.in", &bindings);
-}
-
-static const char *write_move(Program *program, const Move *move) {
-    Context *cx = program->cx;
-    int dims = move->to->tensor->shape.rank;
-    int64_t order[MAX_AXES];
-    for (int i = 0; i < dims; i++)
-        order[i] = move->order[i];
-    Bindings bindings = {.cx = cx};
-    bind_text(&bindings, "from", refer_to_buffer(program, move->from));
-    bind_text(&bindings, "to", refer_to_buffer(program, move->to));
-    bind_text(&bindings, "owned", refer_to_region(program, &move->from->owned, dims));
-    bind_text(&bindings, "need", refer_to_region(program, &move->need, dims));
-    bind_text(&bindings, "order", spell_numbers(cx, order, dims));
-    bind_text(&bindings, "route",
-              move->all_gather ? "SP_ALL_GATHER"
-              : move->direct   ? "SP_DIRECT"
-                               : "SP_PACKED");
-    bind_number(&bindings, "looped", move->direct ? move->looped_axes : 0);
-    return render("move.cu.in", &bindings);
-}
-
-static const char *describe_exchange(Context *cx, const Exchange *exchange) {
-    const Move *first = exchange->moves.items[0];
-    const char *text = format(cx, "%s of %s", move_kind_name(first->kind), buffer_label(first->to));
-    return exchange->moves.count == 1
-               ? text
-               : format(cx, "%s and %d more", text, exchange->moves.count - 1);
-}
-
-typedef struct {
-    Text steps, moves, exchanges;
-    Launch launch; /* of the latest task */
-} Schedule;
-
-static void write_start(Program *program, Schedule *schedule, const Exchange *exchange) {
-    Context *cx = program->cx;
-    const char *about = describe_exchange(cx, exchange);
-    Text moves = {.cx = cx};
-    FOR_EACH (move, exchange->moves)
-        text_add(&moves, write_move(program, *move));
-    Bindings bindings = {.cx = cx};
-    bind_text(&bindings, "about", spell_comment(cx, about));
-    bind_number(&bindings, "id", exchange->id);
-    bind_text(&bindings, "moves", text_string(&moves));
-    text_add(&schedule->moves, render("exchange.cu.in", &bindings));
-    text_printf(&schedule->exchanges, "{%d, moves_%d},\n", exchange->moves.count, exchange->id);
-    text_printf(&schedule->steps, "\n{.action = SP_START, .label = %s, .exchange = %d},\n",
-                spell_string(cx, about), exchange->id);
-}
-
-static void write_step(Program *program, Schedule *schedule, const Step *step, const Step *before) {
-    if (step->kind == STEP_EXCHANGE) {
-        write_start(program, schedule, step->exchange);
-    } else if (step->kind == STEP_WAIT) {
-        text_printf(&schedule->steps, "{.action = %s, .exchange = %d},\n",
-                    step->trailing ? "SP_WAIT_LAST" : "SP_WAIT", step->exchange->id);
-    } else {
-        bool first = !before || before->task != step->task;
-        if (first)
-            schedule->launch =
-                (step->task->library ? prepare_gemm : prepare_launch)(program, step->task);
-        if (first && before && before->kind != STEP_EXCHANGE)
-            text_add(&schedule->steps, "\n");
-        text_add(&schedule->steps, write_launch(program, step, schedule->launch, first));
-    }
-}
-
-void bind_steps(Program *program) {
-    const Plan *plan = program->plan;
-    Schedule schedule = {{.cx = plan->cx}, {.cx = plan->cx}, {.cx = plan->cx}, {0}};
-    int counts[PHASE_COUNT] = {0};
-    FOR_EACH (step, plan->steps) {
-        write_step(program, &schedule, step, step == plan->steps.items ? NULL : step - 1);
-        counts[step->phase]++;
-    }
-    Bindings *bindings = &program->bindings;
-    bind_text(bindings, "steps", text_string(&schedule.steps));
-    bind_text(bindings, "moves", text_string(&schedule.moves));
-    bind_text(bindings, "exchanges", text_string(&schedule.exchanges));
-    bind_number(bindings, "exchange_count", plan->exchange_count);
-    bind_number(bindings, "forward_step", counts[PHASE_SETUP]);
-    bind_number(bindings, "backward_step", counts[PHASE_SETUP] + counts[PHASE_FORWARD]);
-    bind_number(bindings, "step_count", plan->steps.count);
+    bind_items(bindings, "steps", steps);
+    bind_items(bindings, "exchanges", exchanges);
 }

@@ -38,6 +38,10 @@ const Expr *expr_const(Context *cx, double value) {
     return intern(cx, (Expr){.kind = EXPR_CONST, .value = value});
 }
 
+const Expr *expr_size(Context *cx, double value) {
+    return intern(cx, (Expr){.kind = EXPR_SIZE, .value = value});
+}
+
 const Expr *expr_load(Context *cx, const Access *access, double fill) {
     fill = access_is_guarded(access) ? fill : 0;
     return intern(cx, (Expr){.kind = EXPR_LOAD, .access = access, .value = fill});
@@ -47,8 +51,8 @@ const Expr *expr_index(Context *cx, const Index *index) {
     return intern(cx, (Expr){.kind = EXPR_INDEX, .index = index});
 }
 
-const Expr *expr_core(Context *cx, int core) {
-    return intern(cx, (Expr){.kind = EXPR_CORE, .core = core});
+const Expr *expr_raw(Context *cx, int raw) {
+    return intern(cx, (Expr){.kind = EXPR_RAW, .raw = raw});
 }
 
 const Expr *expr_unary(Context *cx, ExprKind kind, const Expr *x) {
@@ -101,4 +105,17 @@ static const Expr *substitute_leaf(Context *cx, const Expr *leaf, const void *va
 
 const Expr *expr_substitute(Context *cx, const Expr *expr, const Index *const *values) {
     return expr_rewrite(cx, expr, substitute_leaf, values);
+}
+
+const char *expr_name(ExprKind kind) {
+    static const char *const names[] = {
+        [EXPR_CONST] = "constant", [EXPR_SIZE] = "size",       [EXPR_LOAD] = "load",
+        [EXPR_INDEX] = "index",    [EXPR_RAW] = "raw",         [EXPR_ROW_SUM] = "row_sum",
+        [EXPR_NEG] = "neg",        [EXPR_ROUND] = "round",     [EXPR_EXP] = "exp",
+        [EXPR_LOG] = "log",        [EXPR_ERF] = "erf",         [EXPR_TANH] = "tanh",
+        [EXPR_RSQRT] = "rsqrt",    [EXPR_SIGMOID] = "sigmoid", [EXPR_ADD] = "add",
+        [EXPR_SUB] = "sub",        [EXPR_MUL] = "mul",         [EXPR_DIV] = "div",
+        [EXPR_MIN] = "min",        [EXPR_MAX] = "max",         [EXPR_LESS] = "less",
+        [EXPR_EQUAL] = "equal",    [EXPR_SELECT] = "select"};
+    return names[kind];
 }

@@ -20,9 +20,10 @@ typedef struct {
 
 typedef enum {
     EXPR_CONST,   /* value */
+    EXPR_SIZE,    /* value, which follows the size of the job, so kernels take it as an argument */
     EXPR_LOAD,    /* the element at `access`, or `value` where a guard rejects the index */
     EXPR_INDEX,   /* `index` as a number; it holds no guard */
-    EXPR_CORE,    /* result number `core` of the node's primitive */
+    EXPR_RAW,     /* raw result number `raw` of the node's primitive */
     EXPR_ROW_SUM, /* x summed over the free variable C; in a NODE_MAP only */
     /* of x */
     EXPR_NEG,
@@ -47,7 +48,7 @@ typedef enum {
 
 typedef struct Expr {
     ExprKind kind;
-    int core;
+    int raw;
     double value;
     const Access *access;
     const Index *index;
@@ -60,12 +61,15 @@ bool access_is_guarded(const Access *access);
 uint32_t access_vars(const Access *access);
 
 const Expr *expr_const(Context *cx, double value);
+const Expr *expr_size(Context *cx, double value);
 const Expr *expr_load(Context *cx, const Access *access, double fill);
 const Expr *expr_index(Context *cx, const Index *index);
-const Expr *expr_core(Context *cx, int core);
+const Expr *expr_raw(Context *cx, int raw);
 const Expr *expr_unary(Context *cx, ExprKind kind, const Expr *x);
 const Expr *expr_binary(Context *cx, ExprKind kind, const Expr *x, const Expr *y);
 const Expr *expr_select(Context *cx, const Expr *condition, const Expr *yes, const Expr *no);
+
+const char *expr_name(ExprKind kind);
 
 /* Rebuilds an expression with each leaf (no args) replaced by what `replace` gives for it. */
 typedef const Expr *LeafRewriter(Context *cx, const Expr *leaf, const void *data);

@@ -119,3 +119,17 @@ Tensor *node_store(Graph *graph, Node *node, DType dtype, const Expr *value) {
     node_store_into(graph, node, tensor, value);
     return tensor;
 }
+
+bool tensor_is_port(const Tensor *tensor) {
+    return tensor->role == TENSOR_INPUT || tensor->role == TENSOR_OUTPUT;
+}
+
+bool tensor_accumulates(const Tensor *tensor) {
+    return tensor->gradient_of && tensor->gradient_of->role == TENSOR_WEIGHT;
+}
+
+const char *primitive_name(NodeKind kind) {
+    static const char *const names[] = {"map",      "window",    "reduce",
+                                        "contract", "correlate", "attend"};
+    return names[kind];
+}

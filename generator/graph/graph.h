@@ -1,8 +1,9 @@
 /* The graph: what is computed, on whole tensors, in a handful of primitives.
  *
  * A node is a loop nest. Its free variables span its results, and its summed variables are folded
- * by its primitive. Ops add small nodes, one step each; the planner fuses them, and derives every
- * halo and exchange from their accesses alone. */
+ * by its primitive into a raw result, of which its stores take any function. Ops add small nodes,
+ * one step each; the planner fuses them, and derives every halo and exchange from their accesses
+ * alone. */
 #ifndef SPGEN_GRAPH_GRAPH_H
 #define SPGEN_GRAPH_GRAPH_H
 
@@ -10,7 +11,7 @@
 #include "base/list.h"
 #include "graph/expr.h"
 
-enum { MAX_MESH_AXES = 2, MAX_CORE_OPERANDS = 8, MAX_STORES = 4 };
+enum { MAX_MESH_AXES = 2, MAX_MAIN_OPERANDS = 8, MAX_STORES = 4 };
 
 typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F64 } DType;
 
@@ -40,6 +41,7 @@ struct Tensor {
     DType dtype;
     Shape shape;
     const char *name; /* of an input, output or weight; a gradient's is "grad.NAME" */
+    const char *noun; /* what kernels call it, if its op has a word: "mean" */
     const Origin *origin;
     Node *producer;
     Phase phase;          /* of an input or output: the call that takes it */
@@ -53,17 +55,18 @@ struct Tensor {
 typedef enum {
     /* Only stores: a pointwise expression over re-indexed tensors. */
     NODE_MAP,
-    /* Core i folds terms[i] over a few summed variables, in one thread: pooling, depthwise. */
+    /* Raw result i folds terms[i] over a few summed variables, in one thread: pooling, depthwise.
+     */
     NODE_WINDOW,
-    /* Core i sums terms[i] over whole axes, in parallel and perhaps across ranks. Each summed
+    /* Raw result i sums terms[i] over whole axes, in parallel and perhaps across ranks. Each summed
      * variable is by itself the index of an axis. */
     NODE_REDUCE,
-    /* Core 0 sums operands[0] * operands[1]: convolutions and linear layers. The free variable C
-     * is the output channel, and the last summed variable the input channel. Each other summed
-     * variable is a tap: it appears in operands[0] only as stride * v + dilation * tap + offset
-     * for one free variable v, under any padding. operands[1] derives from weights alone. */
+    /* Its raw result sums operands[0] * operands[1]: convolutions and linear layers. The free
+     * variable C is the output channel, and the last summed variable the input channel. Each other
+     * summed variable is a tap: it appears in operands[0] only as stride * v + dilation * tap +
+     * offset for one free variable v, under any padding. operands[1] derives from weights alone. */
     NODE_CONTRACT,
-    /* Core 0 sums operands[0] * operands[1] over positions: the gradient of a contraction's
+    /* Its raw result sums operands[0] * operands[1] over positions: the gradient of a contraction's
      * weight. The free variable 'o' indexes the channels of operands[0], and C those of
      * operands[1]. Each summed variable is by itself an index of operands[0]. */
     NODE_CORRELATE,
@@ -74,7 +77,8 @@ typedef enum {
 typedef enum {
     FOLD_SUM,
     FOLD_MAX,    /* windows only */
-    FOLD_MOMENTS /* reductions only: cores 0 and 1 sum terms[0] and its square, to f64 accuracy */
+    FOLD_MOMENTS /* reductions only: raw results 0 and 1 sum terms[0] and its square, to f64
+                    accuracy */
 } Fold;
 
 typedef enum { STRATEGY_AUTO, STRATEGY_GATHER, STRATEGY_ULYSSES, STRATEGY_RING } Strategy;
@@ -82,18 +86,19 @@ typedef enum { ATTEND_FORWARD, ATTEND_QUERY_GRADIENT, ATTEND_KEY_GRADIENT } Atte
 
 /* Forward: operands are q, k and v. The free variables are the batch axes, the query's sequence
  * axes, the head 'h', and C within a head of v. The summed ones are the key's sequence axes,
- * slowest first, and last the place within a head of q. stores[0] takes core 0, the result; an
- * optional stores[1], which lacks C, takes core 1, the scaled scores' natural log-sum-exp.
+ * slowest first, and last the place within a head of q. stores[0] takes raw result 0, the result;
+ * an optional stores[1], which lacks C, takes raw result 1, the scaled scores' natural log-sum-exp.
  *
  * Gradients: operands are q, k, v, the result's gradient dO, the log-sum-exp, and delta, the sum of
  * dO * result over a head. All heads have one width, which is the size of both C and the last
  * summed variable: C indexes the heads of q and k, and the last summed variable those of v and dO.
  * With P = exp(scale * q.k - log-sum-exp) and dS = scale * P * (dO.v - delta):
- * - ATTEND_QUERY_GRADIENT has the forward's variables. Core 0 is dq, the sum of dS * k.
+ * - ATTEND_QUERY_GRADIENT has the forward's variables. Its raw result is dq, the sum of dS * k.
  * - ATTEND_KEY_GRADIENT: the free variables are the batch axes, the key's sequence axes (which
  *   `sequence` lists), the kv head 'h', and C. The summed ones are the query's head within the
  *   group (also if there is only one), the query's sequence axes, and the place within a head.
- *   stores[0] takes core 0, dk, the sum of dS * q; stores[1] takes core 1, dv, that of P * dO. */
+ *   stores[0] takes raw result 0, dk, the sum of dS * q; stores[1] takes raw result 1, dv, that of
+ * P * dO. */
 typedef struct {
     AttendPass pass;
     int sequence_count;
@@ -136,7 +141,7 @@ struct Node {
     Var vars[MAX_VARS]; /* free, then summed */
 
     int operand_count;
-    const Access *operands[MAX_CORE_OPERANDS]; /* guards fill with 0 */
+    const Access *operands[MAX_MAIN_OPERANDS]; /* guards fill with 0 */
     int term_count;
     const Expr *terms[2];
     Fold fold;
@@ -191,6 +196,13 @@ typedef struct {
 
 int dtype_bytes(DType dtype);
 const char *dtype_name(DType dtype);
+const char *primitive_name(NodeKind kind);
+
+/* One of the caller's tensors. */
+bool tensor_is_port(const Tensor *tensor);
+
+/* A weight's gradient, which the caller may have added to what it holds. */
+bool tensor_accumulates(const Tensor *tensor);
 
 /* The axis with that letter, or -1. */
 int shape_find(const Shape *shape, char letter);

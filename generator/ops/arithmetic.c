@@ -44,7 +44,7 @@ static Tensor *lower(Layer *layer) {
     Place place = place_in(cx, &shape);
     const Expr *value = place_load(&place, layer->x);
     for (int i = 1; i < operands.count; i++) {
-        if (i > 1 && (i - 1) % (MAX_CORE_OPERANDS - 1) == 0) /* a node reads only so many */
+        if (i > 1 && (i - 1) % (MAX_MAIN_OPERANDS - 1) == 0) /* a node reads only so many */
             value = place_load(&place, pointwise(layer->tape, &shape, DTYPE_F32, value));
         value = expr_binary(cx, kind, value, place_load(&place, operands.items[i]));
     }

@@ -72,11 +72,12 @@ static void attend_forward(Graph *graph, Attend *attend) {
     add_operand(node, query, attend->q, attend->heads, within);
     add_operand(node, key, attend->k, attend->kv_heads, within);
     add_operand(node, key, attend->v, attend->kv_heads, place_get(&query, 'C'));
-    attend->result = node_store(graph, node, graph->dtype, expr_core(graph->cx, 0));
+    attend->result = node_store(graph, node, graph->dtype, expr_raw(graph->cx, 0));
     if (graph->backward) {
         Shape rows = shape_without(&shape, "C");
         attend->log_sums = graph_add_tensor(graph, TENSOR_VALUE, DTYPE_F32, &rows);
-        node_store_into(graph, node, attend->log_sums, expr_core(graph->cx, 1));
+        attend->log_sums->noun = "log_sum";
+        node_store_into(graph, node, attend->log_sums, expr_raw(graph->cx, 1));
     }
 }
 
@@ -140,7 +141,7 @@ static void query_gradient(Tape *tape, const Backward *pass) {
     Place query = place_in(graph->cx, &shape);
     Place key = add_keys(graph, node, attend, &query);
     add_gradient_operands(graph, node, pass, &query, &key);
-    deliver(tape, attend->q, node_store(graph, node, graph->dtype, expr_core(graph->cx, 0)));
+    deliver(tape, attend->q, node_store(graph, node, graph->dtype, expr_raw(graph->cx, 0)));
 }
 
 static void key_gradient(Tape *tape, const Backward *pass) {
@@ -159,8 +160,8 @@ static void key_gradient(Tape *tape, const Backward *pass) {
     Place query = add_tokens(graph, node, key, &attend->queries);
     place_set(&query, 'h', index_combine(cx, group, place_get(&key, 'h'), 1, member));
     add_gradient_operands(graph, node, pass, &query, &key);
-    Tensor *of_k = node_store(graph, node, graph->dtype, expr_core(cx, 0));
-    Tensor *of_v = node_store(graph, node, graph->dtype, expr_core(cx, 1));
+    Tensor *of_k = node_store(graph, node, graph->dtype, expr_raw(cx, 0));
+    Tensor *of_v = node_store(graph, node, graph->dtype, expr_raw(cx, 1));
     deliver(tape, attend->k, of_k);
     deliver(tape, attend->v, of_v);
 }

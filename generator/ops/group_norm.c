@@ -34,7 +34,7 @@ static Node *mean_over_group(Graph *graph, const Norm *norm, Tensor *const sums[
     for (int i = 0; i < 2; i++) {
         const Expr *sum = place_load(&place, sums[i]);
         sum = weight ? times(cx, sum, place_load(&place, weight)) : sum;
-        means[i] = scaled(cx, node_fold(cx, node, sum), norm->share);
+        means[i] = averaged(cx, node_fold(cx, node, sum), norm->share);
     }
     return node;
 }
@@ -47,7 +47,9 @@ static void find_statistics(Graph *graph, Norm *norm, double eps) {
     node->terms[node->term_count++] = place_load(&place, norm->x);
     Tensor *sums[2];
     for (int i = 0; i < 2; i++)
-        sums[i] = node_store(graph, node, DTYPE_F64, expr_core(cx, i));
+        sums[i] = node_store(graph, node, DTYPE_F64, expr_raw(cx, i));
+    sums[0]->noun = "value_sums";
+    sums[1]->noun = "square_sums";
 
     const Expr *moments[2];
     node = mean_over_group(graph, norm, sums, NULL, moments);
@@ -56,6 +58,8 @@ static void find_statistics(Graph *graph, Norm *norm, double eps) {
     norm->mean = node_store(graph, node, DTYPE_F32, moments[0]);
     norm->rstd =
         node_store(graph, node, DTYPE_F32, expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, eps)));
+    norm->mean->noun = "mean";
+    norm->rstd->noun = "rstd";
 }
 
 static const Expr *normalised(const Norm *norm, const Place *place) {
@@ -74,6 +78,8 @@ static Tensor *input_gradient(Tape *tape, const Norm *norm, Tensor *gradient,
     Node *node = mean_over_group(graph, norm, sums, norm->weight, means);
     Tensor *level = node_store(graph, node, DTYPE_F32, means[0]);
     Tensor *slope = node_store(graph, node, DTYPE_F32, means[1]);
+    level->noun = "level";
+    slope->noun = "slope";
 
     Place place = place_in(cx, &norm->x->shape);
     const Expr *own = place_load(&place, gradient);
@@ -90,8 +96,8 @@ static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
     Context *cx = graph->cx;
     Place place;
     Node *node = sum_over_positions(graph, norm, &place);
-    const Expr *plain = place_load(&place, gradient);
-    const Expr *terms[] = {plain, times(cx, plain, normalised(norm, &place))};
+    const Expr *given = place_load(&place, gradient);
+    const Expr *terms[] = {given, times(cx, given, normalised(norm, &place))};
     Tensor *sums[2];
     for (int i = 0; i < 2; i++)
         sums[i] = node_store(graph, node, DTYPE_F32, node_fold(cx, node, terms[i]));

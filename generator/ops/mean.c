@@ -9,7 +9,7 @@ typedef struct {
 static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
     const Mean *mean = step;
     Place place = place_in(tape->graph->cx, &mean->x->shape);
-    const Expr *value = scaled(place.cx, place_load(&place, gradient), mean->share);
+    const Expr *value = averaged(place.cx, place_load(&place, gradient), mean->share);
     tape_add(tape, mean->x,
              store_map(tape->graph, &mean->x->shape, tape_dtype(tape, mean->x), value));
 }
@@ -28,7 +28,7 @@ static Tensor *lower(Layer *layer) {
     Mean mean = {layer->x,
                  (double)shape_elements(&shape) / (double)shape_elements(&layer->x->shape)};
     const Expr *sum = node_fold(layer->cx, node, place_load(&place, layer->x));
-    Tensor *result = node_store(graph, node, graph->dtype, scaled(layer->cx, sum, mean.share));
+    Tensor *result = node_store(graph, node, graph->dtype, averaged(layer->cx, sum, mean.share));
     return tape_record(layer->tape, result, adjoint, &mean, sizeof mean);
 }
 

@@ -59,7 +59,7 @@ static Tensor *lower_split(Layer *layer) {
 typedef struct {
     char letter;
     int count;
-    Tensor *parts[MAX_CORE_OPERANDS];
+    Tensor *parts[MAX_MAIN_OPERANDS];
 } Join;
 
 static void join_adjoint(Tape *tape, const void *step, Tensor *gradient) {
@@ -118,7 +118,7 @@ static Tensor *lower_concat(Layer *layer) {
         int joined = 0;
         for (int next = 0; next < parts.count;) {
             Join join = {.letter = letter};
-            while (join.count < MAX_CORE_OPERANDS && next < parts.count)
+            while (join.count < MAX_MAIN_OPERANDS && next < parts.count)
                 join.parts[join.count++] = parts.items[next++];
             parts.items[joined++] = join.count > 1 ? join_parts(layer->tape, &join) : join.parts[0];
         }

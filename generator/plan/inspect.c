@@ -1,6 +1,6 @@
 /* Questions about a task. */
 #include "base/text.h"
-#include "plan/passes.h"
+#include "plan/plan.h"
 
 /* As good as endless, yet far from overflow when strides multiply it. */
 #define FAR_FUTURE (INT64_C(1) << 36)
@@ -24,12 +24,12 @@ const char *task_ops(Context *cx, const Task *task) {
     return task->node.kind == NODE_MAP ? "copy" : "sum of parts";
 }
 
-/* Scores are summed over the last variable, and their products with values run along C. Both are
+/* Scores are summed over the depth, and their products with values run along C. Both are
  * in the loop nest, so each product counts for a fraction of a point. */
 static double attention_products(const Task *task) {
     const Node *node = &task->node;
-    double per_score = 1 / (double)node->vars[task->lane].size;
-    double per_result = 1 / (double)node->vars[node->var_count - 1].size;
+    double per_score = 1 / (double)node->vars[task->channel].size;
+    double per_result = 1 / (double)node->vars[depth_var(node)].size;
     switch (node->attention.pass) {
     case ATTEND_FORWARD: return per_score + per_result;
     case ATTEND_QUERY_GRADIENT: return per_score + 2 * per_result;
@@ -39,7 +39,7 @@ static double attention_products(const Task *task) {
 
 double task_flops_per_point(const Task *task) {
     const Node *node = &task->node;
-    double parts = task->part_var < 0 ? 1 : (double)node->vars[task->part_var].size;
+    double parts = task->parts.var < 0 ? 1 : (double)node->vars[task->parts.var].size;
     if (node->kind == NODE_ATTEND)
         return 2 * attention_products(task) / parts;
     if (node->operand_count || node->convolves)
@@ -74,8 +74,9 @@ bool task_is_f64(const Task *task) {
 void task_ranges(const Plan *plan, const Task *task, Span *vars) {
     for (int var = 0; var < task->node.var_count; var++)
         vars[var] = (Span){0, task->node.vars[var].size};
-    if (task->stream_var >= 0 && plan->graph.stream.endless && task_result(plan, task)->endless)
-        vars[task->stream_var].hi = FAR_FUTURE;
+    if (task->stream.var >= 0 && plan->graph.stream.endless &&
+        task_result(plan, task)->stream.endless)
+        vars[task->stream.var].hi = FAR_FUTURE;
 }
 
 static int64_t reach(const Index *index, const Span *ranges, int var, int var_count) {
@@ -107,7 +108,7 @@ int principal_var(const Plan *plan, const Task *task, const Index *index) {
 
 /* A result that leaves out an axis of size 1 could not say that only one rank has it. */
 bool task_may_cut(const Task *task, int var) {
-    if (var < 0 || var == task->stream_var || task->work.along[var]->mesh_axis != UNCUT)
+    if (var < 0 || var == task->stream.var || task->place.work.along[var]->mesh_axis != UNCUT)
         return false;
     for (int i = 0; i < task->node.store_count && var < task->node.free_count; i++)
         if (store_axis(task->node.stores[i].access, var) < 0)
@@ -124,4 +125,39 @@ int store_axis(const Access *store, int var) {
         if (index_uses(store->index[axis], var))
             return axis;
     return -1;
+}
+
+const char *move_kind_name(MoveKind kind) {
+    static const char *const names[] = {"halo",         "gather", "all-to-all",
+                                        "partial sums", "ring",   "redistribute"};
+    return names[kind];
+}
+
+const char *buffer_label(const Buffer *buffer) {
+    if (buffer->tensor->name)
+        return buffer->tensor->name;
+    const Task *producer = buffer->held.move ? buffer->held.move->from->producer : buffer->producer;
+    return producer ? task_label(producer) : "copy";
+}
+
+int64_t task_extent(const Plan *plan, const Task *task, int var) {
+    return var == task->stream.var ? max64(longest_chunk(plan, task->stream.clock), 1)
+                                   : max64(cut_longest(task->place.work.along[var]), 1);
+}
+
+Extents task_extents(const Plan *plan, const Task *task) {
+    Extents extents = {0};
+    for (int var = 0; var < task->node.var_count; var++)
+        extents.of[var] = task_extent(plan, task, var);
+    return extents;
+}
+
+bool task_takes_whole(const Task *task, int var) {
+    const Cut *cut = task->place.work.along[var];
+    return var != task->stream.var && cut->mesh_axis == UNCUT &&
+           span_length(cut_span(cut, 0)) == task->node.vars[var].size;
+}
+
+Vars task_row_vars(const Task *task) {
+    return free_vars(&task->node) & ~var_set(task->channel);
 }

@@ -1,6 +1,6 @@
 /* The one question that placement asks of a layer: which positions of this tensor does each rank
  * touch while it does its part of the work? */
-#include "plan/passes.h"
+#include "plan/plan.h"
 
 enum { MAX_POINTS_ENUMERATED = 1 << 14 };
 
@@ -45,7 +45,7 @@ static int leading_cut_var(const Plan *plan, const Task *task, const Region *wor
     int var = principal_var(plan, task, index);
     if (var >= 0 && work->along[var]->mesh_axis != UNCUT)
         return var;
-    for (var = task->node.var_count - 1; var >= 0; var--)
+    for (var = depth_var(&task->node); var >= 0; var--)
         if (index_uses(index, var) && work->along[var]->mesh_axis != UNCUT)
             break;
     return var;
@@ -58,7 +58,7 @@ static const Cut *image_cut(Plan *plan, const Task *task, const Region *work, co
     Span ranges[MAX_VARS];
     task_ranges(plan, task, ranges);
     for (int var = 0; var < task->node.var_count; var++)
-        if (var != task->stream_var)
+        if (var != task->stream.var)
             ranges[var] = cut_whole_hull(work->along[var]);
     CutBuilder builder = {.cx = plan->cx, .mesh_axis = mesh_axis};
     for (int part = 0; part < (lead < 0 ? 1 : plan->mesh[mesh_axis]); part++) {
@@ -77,7 +77,7 @@ static const Cut *axis_cut(Plan *plan, const Task *task, const Region *work, con
                            bool dense, int64_t size) {
     if (index->kind == INDEX_VAR && task->node.vars[index->value].size == size)
         return work->along[index->value];
-    int64_t key[4 + MAX_VARS] = {'i', (intptr_t)index, size, 2 * task->stream_var + dense};
+    int64_t key[4 + MAX_VARS] = {'i', (intptr_t)index, size, 2 * task->stream.var + dense};
     for (int var = 0; var < task->node.var_count; var++)
         key[4 + var] = index_uses(index, var) ? (intptr_t)work->along[var] : 0;
     void **memo = plan_memo(plan, key, sizeof key);
@@ -92,7 +92,7 @@ Region access_region(Plan *plan, const Task *task, const Region *work, const Acc
     Region region = {0};
     for (int axis = 0; axis < shape->rank; axis++)
         region.along[axis] =
-            axis == buffer_of(plan, access->tensor)->stream_axis
+            axis == buffer_of(plan, access->tensor)->stream.axis
                 ? cut_uniform(plan->cx, (Span){0, shape->size[axis]})
                 : axis_cut(plan, task, work, access->index[axis], dense, shape->size[axis]);
     return region;

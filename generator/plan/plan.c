@@ -1,4 +1,5 @@
-#include "plan/passes.h"
+/* Starting a plan, and adding tensors to it. */
+#include "plan/plan.h"
 
 Buffer *buffer_of(const Plan *plan, const Tensor *tensor) {
     return plan->buffers.items[tensor->id];
@@ -6,7 +7,8 @@ Buffer *buffer_of(const Plan *plan, const Tensor *tensor) {
 
 static Buffer *track(Plan *plan, Tensor *tensor) {
     Buffer *buffer = NEW(plan->cx, Buffer);
-    *buffer = (Buffer){.tensor = tensor, .stream_axis = -1, .home = {-1, -1}, .split = {-1, -1}};
+    *buffer = (Buffer){
+        .tensor = tensor, .stream.axis = -1, .place = {.home = {-1, -1}, .split = {-1, -1}}};
     PUSH(plan->cx, plan->graph.tensors, tensor);
     PUSH(plan->cx, plan->buffers, buffer);
     return buffer;
@@ -44,14 +46,6 @@ Coordinates plan_coordinates(const Plan *plan, int rank) {
     return (Coordinates){{rank / plan->mesh[1], rank % plan->mesh[1]}};
 }
 
-bool tensor_is_port(const Tensor *tensor) {
-    return tensor->role == TENSOR_INPUT || tensor->role == TENSOR_OUTPUT;
-}
-
-bool tensor_accumulates(const Tensor *tensor) {
-    return tensor->gradient_of && tensor->gradient_of->role == TENSOR_WEIGHT;
-}
-
 /* With no architecture named, the shared memory that all of them have. */
 static Device device_for(int arch) {
     const int64_t kib = 1024;
@@ -66,7 +60,7 @@ static Device device_for(int arch) {
     }
 }
 
-static Plan *start_plan(const Graph *graph, const PlanOptions *options, Mesh mesh) {
+Plan *plan_start(const Graph *graph, const PlanOptions *options, Mesh mesh) {
     Plan *plan = NEW(graph->cx, Plan);
     *plan = (Plan){.cx = graph->cx,
                    .graph = *graph,
@@ -79,32 +73,5 @@ static Plan *start_plan(const Graph *graph, const PlanOptions *options, Mesh mes
     plan->graph.tensors = (TensorList){0};
     FOR_EACH (tensor, graph->tensors)
         track(plan, *tensor);
-    return plan;
-}
-
-Plan *plan_on_mesh(const Graph *graph, const PlanOptions *options, Mesh mesh) {
-    Plan *plan = start_plan(graph, options, mesh);
-
-    import_nodes(plan);
-    choose_plain_products(plan);
-    stage_operands(plan);
-    time_stream(plan);
-    fuse_tasks(plan);
-    settle_stream(plan);
-    copy_fleeting_inputs(plan);
-    pack_weights(plan);
-
-    place_tasks(plan);
-    take_moments_early(plan);
-    split_long_sums(plan);
-    derive_moves(plan);
-    find_kept_positions(plan);
-    lay_out_buffers(plan);
-    call_library(plan);
-    tile_tasks(plan);
-    schedule_steps(plan);
-    allocate_memory(plan);
-
-    verify_plan(plan);
     return plan;
 }

@@ -1,27 +1,28 @@
 /* The plan: which rank computes what, in which order, from where, and what it exchanges for that.
  *
+ * This folder holds the data and the questions that every pass asks of it; the passes are in
+ * lower/, place/ and schedule/. Buffers and tasks have a section for each pass that adds to them.
+ * That pass alone writes it, except where a later one makes new buffers and tasks.
+ *
  * One schedule serves all ranks and all calls of a stream. What differs by rank is in cuts, and
  * what differs by call is in clocks. */
 #ifndef SPGEN_PLAN_PLAN_H
 #define SPGEN_PLAN_PLAN_H
 
+#include "base/arithmetic.h"
 #include "base/table.h"
-#include "plan/cut.h"
-#include "plan/summary.h"
+#include "graph/cut.h"
+#include "graph/pattern.h"
+#include "graph/roles.h"
 
 enum {
-    LANES = 8,        /* channels that a thread handles at once */
-    MAX_OPERANDS = 14 /* tensors that a kernel reads and writes */
+    MAX_OPERANDS = 14, /* tensors that a kernel reads and writes */
+    BUFFER_ALIGNMENT = 256
 };
-
-typedef struct {
-    int arch; /* 80 for sm_80; 0: any */
-    bool wide_offsets;
-    bool generated_gemm;
-} PlanOptions;
 
 typedef struct Task Task;
 typedef struct Buffer Buffer;
+typedef struct Family Family;
 
 /* How many positions of a streamed tensor are known before each call, and after the last. Calls
  * past the table repeat its cycle, `advance` positions further on each time. Interned. */
@@ -44,11 +45,13 @@ typedef struct {
     MoveKind kind;
     Buffer *from, *to;
     Region need;
-    int order[MAX_AXES]; /* of the elements as they travel, outermost axis first */
-    int looped_axes;     /* how many of the outermost axes are cut into separate messages */
-    bool direct;         /* the rest is contiguous at both ends, so nothing is packed */
-    bool all_gather;     /* equal parts lie end to end in `to`, so NCCL has a collective for it */
-    bool scheduled;
+
+    struct {                 /* lay_out_buffers() */
+        int order[MAX_AXES]; /* of the elements as they travel, outermost axis first */
+        int looped_axes;     /* how many of the outermost axes are cut into separate messages */
+        bool direct;         /* the rest is contiguous at both ends, so nothing is packed */
+        bool all_gather; /* equal parts lie end to end in `to`, so NCCL has a collective for it */
+    } route;
 } Move;
 
 typedef enum {
@@ -65,38 +68,49 @@ struct Buffer {
     Tensor *tensor;
     Task *producer;
     int readers; /* accesses to it by tasks */
-    bool used;
 
-    int stream_axis;    /* -1: none */
-    const Clock *clock; /* NULL: computed anew in each call. With no axis, it goes from 0 to 1. */
-    bool endless;       /* it grows for as long as the stream does */
-    int64_t *kept_from; /* for each call, the first position still needed; NULL: none is kept */
+    struct {                /* time_stream() */
+        int axis;           /* -1: none */
+        const Clock *clock; /* NULL: computed anew in each call. With no axis, it goes 0 to 1. */
+        bool endless;       /* it grows for as long as the stream does */
+    } stream;
 
-    int home[MAX_MESH_AXES];  /* the axis that stands for each chunk dim, or -1 */
-    int split[MAX_MESH_AXES]; /* the axis along which its readers should split, or -1 */
-    bool on_demand;           /* each rank loads or computes all that it reads of it */
-    bool partial;             /* it holds the terms of a sum, one from each rank */
-    Region owned;             /* what each rank's producer writes */
-    Region stored;            /* with room for halos; a wrapping span may pass the axis's end */
-    Move *move;               /* what fills the rest */
+    struct {                      /* place_tasks() */
+        int home[MAX_MESH_AXES];  /* the axis that stands for each chunk dim, or -1 */
+        int split[MAX_MESH_AXES]; /* the axis along which its readers should split, or -1 */
+        bool on_demand; /* each rank loads or computes all that it reads, as derive_moves() finds */
+        bool partial;   /* it holds the terms of a sum, one from each rank */
+        Region owned;   /* what each rank's producer writes */
+    } place;
 
-    int order[MAX_AXES];      /* axes, outermost first */
-    int64_t stride[MAX_AXES]; /* in elements; 0 where a port's is known only at run time */
-    int64_t period[MAX_AXES]; /* not 0: positions wrap around */
-    int64_t turn;             /* where position 0 lies in a stream's ring */
-    bool wide;                /* offsets need 64 bits */
+    struct { /* derive_moves() and find_kept_positions(); for ports, place_tasks() */
+        bool used;
+        Region stored;      /* with room for halos; a span that wraps may pass the axis's end */
+        Move *move;         /* what fills the part that is not owned */
+        int64_t *kept_from; /* for each call, the first position still needed; NULL: none is kept */
+    } held;
 
-    Storage storage;
-    int birth, death; /* steps */
-    Buffer *reuses;   /* it overwrites that one, element by element */
-    int64_t offset, bytes;
+    struct { /* lay_out_buffers(); allocate_memory() sizes a stream's wheel, which several share */
+        int order[MAX_AXES];      /* axes, outermost first */
+        int64_t stride[MAX_AXES]; /* in elements; 0 where a port's differs by rank or by call */
+        int64_t period[MAX_AXES]; /* not 0: the axis is a wheel, on which positions wrap around */
+        bool wide[MAX_AXES];      /* offsets along the axis need 64 bits */
+        int64_t bytes;
+    } layout;
+
+    struct { /* allocate_memory() */
+        Storage storage;
+        int birth, death; /* steps */
+        Buffer *reuses;   /* it overwrites that one, element by element */
+        int64_t offset;
+        int64_t turn; /* the slot of position 0 on a stream's wheel */
+    } memory;
 };
 
 /* How a contraction's tap moves its input: stride * var + dilation * tap. */
 typedef struct {
     int var; /* -1: not in that form */
     int64_t stride, dilation;
-    bool in_patch; /* one tile in shared memory serves all its values */
 } Slide;
 
 /* A block takes tile[v] values of each free variable v. Those with 0 are flattened into one. */
@@ -109,64 +123,55 @@ typedef struct {
     /* The stores: `row_threads` share the channels of one position, `row_vectors` each. */
     int row_threads, row_vectors;
 
-    /* Tensor cores: each warp has warp_m x warp_n tiles of 16 x 8. */
-    int warp_m, warp_n, warp_columns;
-    int stages;
-    int planes;      /* 16-byte columns of the summed channels in a stage */
-    int patch_slots; /* input positions in a stage */
-
-    /* Attention: see plan/sweep.h. */
-    int key_tile;                /* the other side's tokens in a stage */
-    int score_slab, result_slab; /* the channels of a head in a stage */
-    bool resident;               /* the block's own rows stay in shared memory */
+    const void *detail; /* its family's own */
 } Tiling;
-
-/* The index along each axis of a buffer is a variable (or -1 for none) plus an offset. */
-typedef struct {
-    const Buffer *buffer; /* NULL: there is no such operand */
-    int var[MAX_AXES];
-    int64_t offset[MAX_AXES];
-} Matrix;
-
-enum { MATRIX_INPUT, MATRIX_WEIGHT, MATRIX_RESULT, MATRIX_BIAS, MATRIX_COUNT };
-
-/* A contraction as a batch of matrix products, over the free variables that are not rows. */
-typedef struct {
-    Matrix matrices[MATRIX_COUNT];
-    uint32_t row_vars;
-    int row_var, batch_var; /* the fastest of each; -1 if there is only one row or matrix */
-} Gemm;
 
 typedef LIST(const Access *) AccessList;
 
-/* A node as the planner rewrites it: one kernel. */
+/* A node as the planner rewrites it: one launch. */
 struct Task {
     Node node;
     AccessList reads;
     LIST(const Origin *) layers; /* all that were fused into it */
     int position;
 
-    int lane;       /* the free variable that threads take LANES at a time, or -1 */
-    int stream_var; /* -1: none */
-    const Clock *clock;
-    const int64_t *pace; /* interned: the positions that it knows after each one of the input */
-    int operand_lane[MAX_CORE_OPERANDS]; /* the variable along which it is copied, or -1 */
-    Slide slides[MAX_VARS];              /* by tap */
-    int part_var;                        /* numbers the blocks that share one sum, or -1 */
-    bool deferrable;                     /* it completes weight gradients, and nothing else */
-    bool plain;                          /* kept to what cuBLASLt can do */
-    const Gemm *library;                 /* not NULL: cuBLASLt computes it */
+    int channel; /* the free variable that threads take a vector at a time, or -1 */
+    int operand_channel[MAX_MAIN_OPERANDS]; /* the variable along which it is copied, or -1 */
+    Slide slides[MAX_VARS];                 /* by tap */
 
-    /* If `vars` is not 0, the last two stores are, for each tile of those variables, the sum of
-     * that store's values and of their squares. */
+    const Family *family; /* ask task_family(), which chooses it when first asked */
+
+    struct {     /* time_stream() */
+        int var; /* -1: none */
+        const Clock *clock;
+        const int64_t *pace; /* interned: the positions that it knows after each one of the input */
+    } stream;
+
+    struct {             /* pack_weights() */
+        Vars patch_taps; /* those that one tile of the input in shared memory serves */
+    } packing;
+
+    struct {                     /* place_tasks() */
+        int home[MAX_MESH_AXES]; /* variables, as in Buffer */
+        Region work;
+    } place;
+
+    /* take_moments_early(). If `vars` is not 0, the last two stores are, for each tile of those
+     * variables, the sum of that store's values and of their squares. */
     struct {
-        uint32_t vars;
+        Vars vars;
         int store;
     } moments;
 
-    int home[MAX_MESH_AXES]; /* variables, as in Buffer */
-    Region work;
-    Tiling tiling;
+    struct {     /* split_long_sums() */
+        int var; /* numbers the blocks that share one sum, or -1 */
+    } parts;
+
+    Tiling tiling; /* tile_tasks() */
+
+    struct {             /* order_tasks() */
+        bool deferrable; /* it completes weight gradients, and nothing else */
+    } schedule;
 };
 
 typedef struct {
@@ -192,11 +197,24 @@ typedef LIST(Task *) TaskList;
 typedef LIST(Buffer *) BufferList;
 
 typedef struct {
+    int arch;           /* 80 for sm_80; 0: any */
+    bool arch_specific; /* as sm_90a: the code may use what only this architecture has */
+    bool wide_offsets;
+    bool generated_gemm;
+} PlanOptions;
+
+typedef struct {
     int64_t shared_bytes; /* for one block */
     int multiprocessors;
 } Device;
 
-struct Plan {
+typedef struct {
+    int axes;
+    int counts[MAX_MESH_AXES];
+    char chunk_dims[MAX_MESH_AXES + 1];
+} Mesh;
+
+typedef struct {
     Context *cx;
     Graph graph; /* a copy, which gains the planner's own tensors */
     PlanOptions options;
@@ -218,26 +236,47 @@ struct Plan {
     int64_t weight_bytes, cache_bytes, arena_bytes, staging_bytes; /* in this order in memory */
     int64_t workspace_bytes; /* cuBLASLt's, at the end of the arena */
     Table memo;
-};
+} Plan;
 
-Plan *plan_build(Graph *graph, const PlanOptions *options);
-
+/* plan.c. A new plan has the graph's tensors, and no task yet. */
+Plan *plan_start(const Graph *graph, const PlanOptions *options, Mesh mesh);
+Buffer *plan_add_buffer(Plan *plan, DType dtype, const Shape *shape, const Origin *origin);
 Buffer *buffer_of(const Plan *plan, const Tensor *tensor);
 int64_t plan_memory_bytes(const Plan *plan);
 Coordinates plan_coordinates(const Plan *plan, int rank);
-bool tensor_is_port(const Tensor *tensor);
+_Noreturn void fail_in(const Plan *plan, const Origin *origin, const char *pattern, ...)
+    PRINTF_LIKE(3, 4);
 
-/* A weight's gradient, which the caller may have added to what it holds. */
-bool tensor_accumulates(const Tensor *tensor);
+/* A place that stays with the plan, for a result that many layers share. */
+void **plan_memo(Plan *plan, const void *key, size_t size);
 
-/* What the step reads and writes on the first rank, over one pass. */
-int64_t step_bytes_moved(const Plan *plan, const Step *step);
+/* task.c. Tasks are made outside any list; a pass rebuilds plan->tasks as it goes. */
+Task *task_from_node(Plan *plan, const Node *node);
+Task *task_new(Plan *plan, NodeKind kind, const Shape *shape, const Task *like);
+Task *task_clone(Plan *plan, const Task *task, NodeKind kind);
+void plan_append(Plan *plan, Task *task);
+TaskList plan_take_tasks(Plan *plan);
+void drop_dead_tasks(Plan *plan);
 
-/* The first layer's path, or its op. */
+/* A task's reads and its buffers' readers and producers follow its node once this is called. */
+void task_refresh(Plan *plan, Task *task);
+void task_rewrite(Plan *plan, Task *task, LeafRewriter *replace, const void *data);
+void task_redirect(Plan *plan, Task *task, const Access *from, const Access *to);
+const Access *access_retarget(Context *cx, const Access *access, Tensor *tensor);
+const Access *access_identity(Context *cx, Tensor *tensor);
+
+/* A map that stores `value` into a new buffer of its own shape. */
+Task *task_new_map(Plan *plan, const Shape *shape, DType dtype, const Expr *value,
+                   const Task *like);
+Buffer *task_result(const Plan *plan, const Task *task);
+
+/* Adds a free variable after the others, renumbering the summed ones. */
+int task_add_free_var(Plan *plan, Task *task, char letter, int64_t size);
+
+/* inspect.c. A task's label is its first layer's path, or its op. */
 const char *task_label(const Task *task);
 const char *task_ops(Context *cx, const Task *task);
 const char *buffer_label(const Buffer *buffer);
-const char *primitive_name(NodeKind kind);
 const char *move_kind_name(MoveKind kind);
 double task_flops_per_point(const Task *task);
 
@@ -246,21 +285,43 @@ ExprList task_exprs(Context *cx, const Task *task);
 bool task_has_row_sum(Context *cx, const Task *task);
 bool task_is_f64(const Task *task);
 
+/* The free variables but the channel. Each of their points is a row of the result. */
+Vars task_row_vars(const Task *task);
+
 /* The values that each variable takes on any rank and in any call. */
 void task_ranges(const Plan *plan, const Task *task, Span *vars);
 
-/* A contraction's patch: its taps, its rows along a free variable in each phase of the stride, and
- * the rows from one of its planes to the next. */
-int patch_taps(const Task *task);
-int patch_rows(const Task *task, const Tiling *tiling, int var, int *phases);
-int patch_pitch(int slots, int planes);
+/* The most values that a variable takes on one rank in one call. */
+typedef struct {
+    int64_t of[MAX_VARS];
+} Extents;
 
-/* Arithmetic for each byte that a full tile copies to shared memory. */
-double contraction_intensity(const Plan *plan, const Task *task);
+int64_t task_extent(const Plan *plan, const Task *task, int var);
+Extents task_extents(const Plan *plan, const Task *task);
 
-/* How an access moves while `var` runs over an aligned group of LANES values. */
-typedef enum { LANES_UNIFORM, LANES_CONTIGUOUS, LANES_SCATTERED } LanePattern;
-LanePattern access_pattern(const Access *access, int var);
-LanePattern index_pattern(const Index *index, int var);
+/* Whether it takes all its values in every launch. */
+bool task_takes_whole(const Task *task, int var);
+
+/* The variable that moves an index furthest, a free one if it can be; -1 if it uses none. */
+int principal_var(const Plan *plan, const Task *task, const Index *index);
+
+/* Whether a variable is still whole, and a mesh axis could cut it. */
+bool task_may_cut(const Task *task, int var);
+
+/* The variable that a store's axis takes, and the reverse; -1 if there is none. */
+int store_var(const Access *store, int axis);
+int store_axis(const Access *store, int var);
+
+/* clock.c */
+void inherit_clock(Plan *plan, const Task *task);
+int64_t longest_chunk(const Plan *plan, const Clock *clock);
+
+/* For each call, the first position that the task has yet to read, or INT64_MAX. */
+void find_first_needed(const Plan *plan, const Task *task, const Access *read, int64_t *first);
+
+/* need.c: what each rank reads or writes through an access while it works on `work`. */
+Region access_region(Plan *plan, const Task *task, const Region *work, const Access *access,
+                     bool dense);
+Region whole_region(Context *cx, const Shape *shape);
 
 #endif

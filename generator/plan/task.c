@@ -1,23 +1,35 @@
 /* Making and rewriting tasks. */
-#include "plan/passes.h"
+#include "plan/plan.h"
 
-Task *task_new(Plan *plan, NodeKind kind, const Shape *shape, const Task *like) {
+Task *task_from_node(Plan *plan, const Node *node) {
     Task *task = NEW(plan->cx, Task);
-    *task = (Task){.node = {.kind = kind, .phase = like->node.phase, .origin = like->node.origin},
-                   .lane = shape_find(shape, 'C'),
-                   .stream_var = -1,
-                   .part_var = -1,
-                   .home = {-1, -1}};
-    for (int axis = 0; axis < shape->rank; axis++)
-        node_add_var(&plan->graph, &task->node, shape->axes[axis], shape->size[axis]);
-    task->node.free_count = shape->rank;
+    *task = (Task){.node = *node,
+                   .channel = node_find_var(node, 'C'),
+                   .stream.var = -1,
+                   .place.home = {-1, -1},
+                   .parts.var = -1};
     return task;
 }
 
-Task *task_clone(Plan *plan, const Task *task) {
+Task *task_new(Plan *plan, NodeKind kind, const Shape *shape, const Task *like) {
+    Node node = {.kind = kind, .phase = like->node.phase, .origin = like->node.origin};
+    for (int axis = 0; axis < shape->rank; axis++)
+        node_add_var(&plan->graph, &node, shape->axes[axis], shape->size[axis]);
+    node.free_count = shape->rank;
+    return task_from_node(plan, &node);
+}
+
+Task *task_clone(Plan *plan, const Task *task, NodeKind kind) {
     Task *copy = NEW(plan->cx, Task);
     *copy = *task;
     copy->reads = (AccessList){0};
+    copy->node.kind = kind;
+    if (kind != task->node.kind) {
+        copy->family = NULL;
+        copy->packing.patch_taps = 0;
+        copy->node.attention = (Attention){0};
+        copy->node.operand_count = 0;
+    }
     return copy;
 }
 
@@ -137,14 +149,15 @@ int task_add_free_var(Plan *plan, Task *task, char letter, int64_t size) {
     for (int var = node->var_count++; var > added; var--) {
         node->vars[var] = node->vars[var - 1];
         task->slides[var] = task->slides[var - 1];
-        task->work.along[var] = task->work.along[var - 1];
+        task->place.work.along[var] = task->place.work.along[var - 1];
         values[var - 1] = index_var(cx, var);
     }
+    task->packing.patch_taps <<= 1;
     node->vars[added] = (Var){letter, size};
-    task->work.along[added] = cut_uniform(cx, (Span){0, size});
+    task->place.work.along[added] = cut_uniform(cx, (Span){0, size});
     for (int i = 0; i < node->operand_count; i++) {
         node->operands[i] = access_substitute(cx, node->operands[i], values);
-        task->operand_lane[i] += task->operand_lane[i] >= added;
+        task->operand_channel[i] += task->operand_channel[i] >= added;
     }
     for (int i = 0; i < node->term_count; i++)
         node->terms[i] = expr_substitute(cx, node->terms[i], values);

@@ -2,7 +2,7 @@
 #ifndef SPGEN_REPORT_DESCRIBE_H
 #define SPGEN_REPORT_DESCRIBE_H
 
-#include "plan/summary.h"
+#include "report/summary.h"
 
 extern const char *const phase_names[PHASE_COUNT];
 

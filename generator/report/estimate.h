@@ -2,7 +2,7 @@
 #ifndef SPGEN_REPORT_ESTIMATE_H
 #define SPGEN_REPORT_ESTIMATE_H
 
-#include "plan/summary.h"
+#include "report/summary.h"
 
 /* Rates are per second, and the link's is that of one rank in one direction. */
 typedef struct {

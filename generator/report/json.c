@@ -40,7 +40,7 @@ const char *json_finish(Context *cx, json_t *value) {
     char *dumped = json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(DIGITS));
     json_decref(value);
     if (!dumped)
-        fail(cx, "out of memory");
+        context_out_of_memory(cx);
     const char *text = format(cx, "%s\n", dumped);
     free(dumped);
     return text;

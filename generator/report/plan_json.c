@@ -27,8 +27,8 @@ static json_t *split_json(const SplitSummary *split, int count) {
     if (!split->axis)
         return json_null();
     json_t *rows = json_array();
-    for (const Span *span = split->owned; span < split->owned + count; span++)
-        json_array_append_new(rows, json_integer(max64(0, span->hi - span->lo)));
+    for (int part = 0; part < count; part++)
+        json_array_append_new(rows, json_integer(span_length(cut_span(split->owned, part))));
     return json_pack("{ss#so}", "axis", &split->axis, 1, "rows", rows);
 }
 
@@ -72,6 +72,7 @@ static json_t *step_json(const Summary *summary, const StepSummary *step) {
     put_text(object, "ops", step->ops);
     put_text(object, "phase", phase_names[step->phase]);
     put_text(object, "primitive", step->primitive);
+    put_text(object, "family", step->family);
     put_layout(object, summary, &step->shape, step->splits);
     put(object, "padding", paddings_json(step));
     put(object, "fetches", fetches_json(step));

@@ -97,7 +97,7 @@ static double x_of(Lane lane, const SplitSummary *split, int64_t position) {
 static double middle_of(Lane lane, const SplitSummary *split, int coordinate) {
     if (!split->axis)
         return lane.left + lane.width * (coordinate + 0.5) / lane.count;
-    Span shard = split->owned[coordinate];
+    Span shard = cut_span(split->owned, coordinate);
     return (x_of(lane, split, shard.lo) + x_of(lane, split, shard.hi)) / 2;
 }
 
@@ -113,7 +113,7 @@ static void draw_shards(Canvas *canvas, Lane lane, const SplitSummary *split, in
         return;
     }
     for (int i = 0; i < lane.count; i++) {
-        Span shard = split->owned[i];
+        Span shard = cut_span(split->owned, i);
         double left = x_of(lane, split, shard.lo), right = x_of(lane, split, shard.hi);
         if (right > left)
             draw_box(canvas, left, right, height, colour_of(i), opacity);
@@ -154,8 +154,8 @@ static bool has_plain_pieces(Lane lane, const FetchSummary *fetch, int m) {
     for (int receiver = 0; receiver < lane.count; receiver++) {
         int peers = 0;
         for (int sender = 0; sender < lane.count; sender++)
-            peers += sender != receiver &&
-                     !span_is_empty(overlap(from->owned[sender], to->owned[receiver]));
+            peers += sender != receiver && !span_is_empty(overlap(cut_span(from->owned, sender),
+                                                                  cut_span(to->owned, receiver)));
         if (peers > fetch->most_peers)
             return false;
     }
@@ -175,8 +175,9 @@ static void draw_transfers(Canvas *canvas, const StepSummary *step, const FetchS
         double receiver_x = middle_of(lane, &step->splits[m], receiver);
         for (int apart = 1; apart < lane.count; apart++) {
             int sender = (receiver + apart) % lane.count;
-            Span piece =
-                pieces ? overlap(from->owned[sender], fetch->to[m].owned[receiver]) : (Span){0};
+            Span piece = pieces ? overlap(cut_span(from->owned, sender),
+                                          cut_span(fetch->to[m].owned, receiver))
+                                : (Span){0};
             if (!span_is_empty(piece))
                 draw_piece(canvas, lane, from, piece, sender, receiver_x);
             else if (!pieces && (!neighbours || apart == 1 || apart == lane.count - 1))

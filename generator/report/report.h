@@ -10,4 +10,7 @@ const char *report_json(Context *cx, const Summary *summary, const Estimate *est
                         const TensorList *weights);
 const char *report_svg(Context *cx, const Summary *summary);
 
+/* The state of a plan after any of its passes. */
+const char *report_dump(const Plan *plan);
+
 #endif

@@ -28,7 +28,7 @@ static bool same_access(const Access *a, const Access *b) {
 static bool same_expr(const Expr *a, const Expr *b) {
     if (!a || !b || a == b)
         return a == b;
-    bool same = a->kind == b->kind && a->core == b->core && a->value == b->value &&
+    bool same = a->kind == b->kind && a->raw == b->raw && a->value == b->value &&
                 a->index == b->index && same_access(a->access, b->access);
     for (int i = 0; same && i < COUNT_OF(a->args); i++)
         same = same_expr(a->args[i], b->args[i]);
@@ -52,7 +52,7 @@ static bool same_settings(const Node *a, const Node *b) {
 
 static bool same_node(const Node *a, const Node *b) {
     bool same = same_loops(a, b) && same_settings(a, b);
-    for (int i = 0; same && i < MAX_CORE_OPERANDS; i++)
+    for (int i = 0; same && i < MAX_MAIN_OPERANDS; i++)
         same = same_access(a->operands[i], b->operands[i]);
     for (int i = 0; same && i < COUNT_OF(a->terms); i++)
         same = same_expr(a->terms[i], b->terms[i]);

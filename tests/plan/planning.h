@@ -2,7 +2,8 @@
 #ifndef SPGEN_TESTS_PLAN_PLANNING_H
 #define SPGEN_TESTS_PLAN_PLANNING_H
 
-#include "plan/passes.h"
+#include "pipeline/pipeline.h"
+#include "report/summary.h"
 #include "support.h"
 
 /* Fails the test on an error. */

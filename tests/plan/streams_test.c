@@ -17,7 +17,7 @@ static Plan *plan_stream(Context *cx, int first, int step, int calls, const char
 
 /* How many positions the task has made after that many calls. */
 static int64_t known_after(const Plan *plan, const char *label, int64_t calls) {
-    const Clock *clock = task_named(plan, label)->clock;
+    const Clock *clock = task_named(plan, label)->stream.clock;
     int64_t cycles = calls <= plan->rows ? 0 : ceil_div(calls - plan->rows, plan->cycle);
     return clock->known[calls - cycles * plan->cycle] + cycles * clock->advance;
 }
@@ -44,7 +44,8 @@ static void test_a_warm_up_may_take_thousands_of_calls(void **state) {
     assert_int_equal(plan->cycle, 1);
     assert_int_equal(known_after(plan, "a.2", 5000), 5000);
     const Buffer *slowest = input_of(plan, "a.2");
-    assert_int_equal(slowest->clock->known[plan->rows] - slowest->kept_from[plan->rows], 4001);
+    assert_int_equal(slowest->stream.clock->known[plan->rows] - slowest->held.kept_from[plan->rows],
+                     4001);
 }
 
 static void test_a_branch_may_be_empty_at_first(void **state) {
@@ -59,7 +60,7 @@ static void test_a_branch_may_be_empty_at_first(void **state) {
 static void test_layers_share_rings(void **state) {
     const char *layers = "{name: a, op: conv1d, over: T, kernel_size: 3, causal: true, repeat: 10}";
     Plan *plan = plan_stream(*state, 4, 4, 3, layers);
-    assert_int_equal(input_of(plan, "a.1")->offset, input_of(plan, "a.3")->offset);
+    assert_int_equal(input_of(plan, "a.1")->memory.offset, input_of(plan, "a.3")->memory.offset);
     assert_int_equal(plan->cache_bytes, (2 * 10 + 2 * 4) * FRAME_BYTES);
     assert_int_equal(plan_memory_bytes(plan_stream(*state, 4, 4, 300, layers)),
                      plan_memory_bytes(plan));

@@ -21,7 +21,7 @@ static void assert_rows_needed(Context *cx, const char *size, int ranks, const c
                                const char *expected) {
     Plan *plan = plan_layer(cx, size, format(cx, "ranks: %d, chunk_dim: H", ranks),
                             format(cx, "op: conv1d, over: H, %s", keys));
-    const Move *move = input_of(plan, "it")->move;
+    const Move *move = input_of(plan, "it")->held.move;
     assert_string_equal(move ? cut_text(cx, move->need.along[H]) : "no halo", expected);
     assert_int_equal(plan->exchange_count, move != NULL);
 }
@@ -44,7 +44,7 @@ static void test_empty_ranks_do_nothing(void **state) {
     Plan *plan = plan_layer(*state, "2, 4", "ranks: 4, chunk_dim: H",
                             "op: conv2d, kernel_size: 3, padding: 1");
     const Cost *costs = plan_summary(plan)->costs;
-    assert_string_equal(cut_text(*state, input_of(plan, "it")->move->need.along[H]),
+    assert_string_equal(cut_text(*state, input_of(plan, "it")->held.move->need.along[H]),
                         "0-2 | 0-2 |  | ");
     assert_int_equal(costs[1].bytes_sent, 4 * 8 * 4);
     for (int rank = 2; rank < 4; rank++)
@@ -54,7 +54,7 @@ static void test_empty_ranks_do_nothing(void **state) {
 static void test_corners_come_in_the_same_round(void **state) {
     Plan *plan = plan_layer(*state, "9, 12", "ranks: [3, 3], chunk_dim: [H, W]",
                             "op: conv2d, kernel_size: 3, padding: 1");
-    const Traffic *traffic = move_traffic(plan, input_of(plan, "it")->move);
+    const Traffic *traffic = move_traffic(plan, input_of(plan, "it")->held.move);
     assert_int_equal(plan->exchange_count, 1);
     assert_int_equal(traffic[0].sources, 3);
     assert_int_equal(traffic[4].sources, 8);
@@ -66,9 +66,9 @@ static void test_wrapping_round_stores_only_the_ends(void **state) {
         plan_layer(*state, "400, 4", "ranks: 4, chunk_dim: H",
                    "op: conv1d, over: H, kernel_size: 3, padding: 1, padding_mode: circular");
     const Buffer *input = input_of(plan, "it");
-    assert_string_equal(cut_text(*state, input->move->need.along[H]),
+    assert_string_equal(cut_text(*state, input->held.move->need.along[H]),
                         "0-101 399-400 | 99-201 | 199-301 | 0-1 299-400");
-    assert_int_equal(input->bytes, 102 * 4 * 8 * 4);
+    assert_int_equal(input->layout.bytes, 102 * 4 * 8 * 4);
 }
 
 static void test_core_tiles_run_beside_the_exchange(void **state) {
@@ -103,18 +103,19 @@ static void test_a_rank_count_is_factored_for_the_least_traffic(void **state) {
 static void test_huge_tensors_get_wide_offsets(void **state) {
     const char *window = "op: conv2d, kernel_size: 3, padding: 1";
     Plan *small = plan_layer(*state, "4096, 8192", "ranks: 1", window);
-    assert_false(input_of(small, "it")->wide);
-    assert_null(strstr(emit_sources(small).source, "LL +"));
+    assert_false(input_of(small, "it")->layout.wide[H]);
+    assert_null(strstr(emit_sources(program_build(small)).source, "int64_t input_stride"));
 
     Plan *huge = plan_layer(*state, "16385, 16384", "ranks: 1", window);
     assert_true(shape_elements(&input_of(huge, "it")->tensor->shape) > INT64_C(1) << 31);
-    assert_true(input_of(huge, "it")->wide);
-    assert_int_equal(input_of(huge, "it")->bytes, INT64_C(16385) * 16384 * 8 * 4);
-    assert_non_null(strstr(emit_sources(huge).source, "* 131072LL +"));
+    assert_true(input_of(huge, "it")->layout.wide[H]);
+    assert_int_equal(input_of(huge, "it")->layout.bytes, INT64_C(16385) * 16384 * 8 * 4);
+    assert_non_null(
+        strstr(emit_sources(program_build(huge)).source, "int64_t input_stride_N, input_stride_H"));
 
     /* A rank's part is small, but kernels index it with the whole tensor's coordinates. */
     Plan *shared = plan_layer(*state, "16385, 16384", "ranks: 8, chunk_dim: H", window);
-    assert_true(input_of(shared, "it")->wide);
+    assert_true(input_of(shared, "it")->layout.wide[H]);
 }
 
 static void test_every_rank_gets_an_output_that_drops_the_chunk_dim(void **state) {
@@ -141,7 +142,7 @@ static void test_long_chains_of_views_give_short_code(void **state) {
                            "      - {op: space_to_depth, factor: {H: 2}, order: HC}\n"
                            "      - %s\n",
                            ends[i]));
-        assert_in_range(strlen(emit_sources(plan).source), 1, 100000);
+        assert_in_range(strlen(emit_sources(program_build(plan)).source), 1, 100000);
     }
 }
 

@@ -1,5 +1,5 @@
-#include "emit/template.h"
 #include "planning.h"
+#include "render/render.h"
 
 typedef struct {
     const char *template, *output;

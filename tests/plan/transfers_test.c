@@ -125,7 +125,7 @@ static void record(const Transfer *transfer, void *data) {
     for (int i = 0; i < AXES; i++) {
         Axis axis = ledger->geometry->axes[i];
         const Cut *need = ledger->move->need.along[2 + i];
-        Span owned = *cut_at(ledger->move->from->owned.along[2 + i],
+        Span owned = *cut_at(ledger->move->from->place.owned.along[2 + i],
                              plan_coordinates(ledger->plan, transfer->from));
         const Span *needed = cut_at(need, plan_coordinates(ledger->plan, transfer->to));
         for (int span = 0; span < need->width; span++)

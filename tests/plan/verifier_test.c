@@ -59,7 +59,7 @@ static void test_a_read_must_wait_for_its_halo(void **state) {
 
 static void test_a_halo_must_be_wide_enough(void **state) {
     Plan *plan = good_plan(*state);
-    input_of(plan, "a")->move->need.along[H] =
+    input_of(plan, "a")->held.move->need.along[H] =
         rows(*state, (Span){0, 3}, (Span){2, 5}, (Span){3, 6});
     assert_rejected(plan, "each element read was written");
 }
@@ -72,11 +72,12 @@ static void test_an_exchange_must_follow_its_producer(void **state) {
 
 static void test_each_element_needs_one_sender(void **state) {
     Plan *plan = good_plan(*state);
-    input_of(plan, "a")->owned.along[H] = rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
+    input_of(plan, "a")->place.owned.along[H] =
+        rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
     assert_rejected(plan, "each element needed has one sender");
 
     plan = good_plan(*state);
-    input_of(plan, "a")->owned.along[H] = task_named(plan, "start")->work.along[H] =
+    input_of(plan, "a")->place.owned.along[H] = task_named(plan, "start")->place.work.along[H] =
         rows(*state, (Span){0, 2}, (Span){1, 4}, (Span){4, 6});
     assert_rejected(plan, "each element needed has one sender");
 }
@@ -84,21 +85,21 @@ static void test_each_element_needs_one_sender(void **state) {
 static void test_accesses_must_lie_in_their_buffers(void **state) {
     const Cut *short_rows = rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
     Plan *plan = good_plan(*state);
-    input_of(plan, "start")->stored.along[H] = short_rows;
+    input_of(plan, "start")->held.stored.along[H] = short_rows;
     assert_rejected(plan, "each read lies in its buffer");
 
     plan = good_plan(*state);
-    input_of(plan, "a")->stored.along[H] = short_rows;
+    input_of(plan, "a")->held.stored.along[H] = short_rows;
     assert_rejected(plan, "each write lies in its buffer");
 
     plan = good_plan(*state);
-    input_of(plan, "a")->stored = input_of(plan, "a")->owned;
+    input_of(plan, "a")->held.stored = input_of(plan, "a")->place.owned;
     assert_rejected(plan, "each box lies in its buffer");
 }
 
 static void test_a_rank_must_write_what_it_owns(void **state) {
     Plan *plan = good_plan(*state);
-    task_named(plan, "start")->work.along[H] =
+    task_named(plan, "start")->place.work.along[H] =
         rows(*state, (Span){0, 2}, (Span){2, 3}, (Span){4, 6});
     assert_rejected(plan, "each rank writes all that it owns");
 }
@@ -110,29 +111,29 @@ static void test_outputs_must_be_complete(void **state) {
 
     plan = good_plan(*state);
     Buffer *output = task_result(plan, task_named(plan, "b"));
-    output->move->need = output->owned;
+    output->held.move->need = output->place.owned;
     assert_rejected(plan, "each output that is not sharded is whole");
 }
 
 static void test_a_stream_must_keep_its_history_and_no_more(void **state) {
     Plan *plan = good_plan(*state);
-    input_of(plan, "a")->kept_from[1]++;
+    input_of(plan, "a")->held.kept_from[1]++;
     assert_rejected(plan, "each position read is known and still kept");
 
     plan = good_plan(*state);
-    input_of(plan, "a")->kept_from[plan->rows]--;
+    input_of(plan, "a")->held.kept_from[plan->rows]--;
     assert_rejected(plan, "what is kept does not grow with the stream");
 }
 
 static void test_kept_frames_must_not_overlap(void **state) {
     Plan *plan = good_plan(*state);
     Buffer *frames = input_of(plan, "a");
-    frames->period[frames->stream_axis]--;
+    frames->layout.period[frames->stream.axis]--;
     assert_rejected(plan, "do not overlap");
 
     plan = good_plan(*state);
-    input_of(plan, "b")->offset = input_of(plan, "a")->offset;
-    input_of(plan, "b")->turn = input_of(plan, "a")->turn;
+    input_of(plan, "b")->memory.offset = input_of(plan, "a")->memory.offset;
+    input_of(plan, "b")->memory.turn = input_of(plan, "a")->memory.turn;
     assert_rejected(plan, "kept frames do not overlap");
 }
 
@@ -142,7 +143,8 @@ static void test_live_buffers_must_not_overlap(void **state) {
                                    "  - {name: a, op: conv1d, kernel_size: 3}\n"
                                    "  - {name: b, op: conv1d, kernel_size: 3}\n"
                                    "  - {name: c, op: conv1d, kernel_size: 3}\n");
-    input_of(plan, "c")->offset = input_of(plan, "b")->offset + input_of(plan, "b")->bytes - 1;
+    input_of(plan, "c")->memory.offset =
+        input_of(plan, "b")->memory.offset + input_of(plan, "b")->layout.bytes - 1;
     assert_rejected(plan, "live buffers do not overlap");
 }
 

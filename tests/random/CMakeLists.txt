@@ -1,7 +1,7 @@
 # Properties run for a few seeds here, and for more with SPGEN_TEST_SEEDS=COUNT or FIRST+COUNT.
 add_library(random_test_support STATIC patterns.c specs.c trials.c)
 target_include_directories(random_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(random_test_support PUBLIC spec_test_support spgen_emit)
+target_link_libraries(random_test_support PUBLIC spec_test_support spgen_report)
 
 spgen_test(random_plans SOURCES plans_test.c rehearse.c LIBRARIES random_test_support)
 

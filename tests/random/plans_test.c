@@ -2,6 +2,7 @@
  * the whole-tensor reference. */
 #include "emit/emit.h"
 #include "rehearse.h"
+#include "report/summary.h"
 #include "specs.h"
 #include "support.h"
 #include "trials.h"
@@ -26,7 +27,7 @@ static void is_planned_and_emitted(Trial *trial) {
         if (!plan)
             continue;
         plan_summary(plan);
-        emit_sources(plan);
+        emit_sources(program_build(plan));
         trial->checks++;
     }
 }

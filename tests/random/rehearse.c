@@ -27,7 +27,7 @@ typedef struct {
     int rank; /* that is at work */
     const Task *task;
     LIST(Write) writes; /* land after the launch, so that a row's sums see what it replaces */
-} Stage;
+} Rehearsal;
 
 static double *unwritten(Context *cx, int64_t count) {
     double *cells = NEW_ARRAY(cx, double, count);
@@ -36,12 +36,12 @@ static double *unwritten(Context *cx, int64_t count) {
     return cells;
 }
 
-static Span chunk_of(const Stage *stage, const Clock *clock) {
-    return clock ? (Span){clock->known[stage->row], clock->known[stage->row + 1]} : (Span){0, 1};
+static Span chunk_of(const Rehearsal *run, const Clock *clock) {
+    return clock ? (Span){clock->known[run->row], clock->known[run->row + 1]} : (Span){0, 1};
 }
 
-static Span span_on(const Stage *stage, const Cut *cut, int rank) {
-    return *cut_at(cut, plan_coordinates(stage->plan, rank));
+static Span span_on(const Rehearsal *run, const Cut *cut, int rank) {
+    return *cut_at(cut, plan_coordinates(run->plan, rank));
 }
 
 static bool holds(Span span, int64_t position) {
@@ -49,47 +49,47 @@ static bool holds(Span span, int64_t position) {
 }
 
 /* The place along one axis. A clock of NULL stands for the whole clip. */
-static int64_t slot_of(const Stage *stage, const Buffer *buffer, const Clock *clock, int axis,
+static int64_t slot_of(const Rehearsal *run, const Buffer *buffer, const Clock *clock, int axis,
                        int64_t position) {
-    Span held = span_on(stage, buffer->stored.along[axis], stage->rank);
-    int64_t period = buffer->period[axis];
-    if (clock && axis == buffer->stream_axis) {
-        Span chunk = chunk_of(stage, clock);
-        int64_t passed = stage->cycles * clock->advance;
-        ENSURE(stage->cx, period ? position >= 0 && position < chunk.hi : holds(chunk, position));
+    Span held = span_on(run, buffer->held.stored.along[axis], run->rank);
+    int64_t period = buffer->layout.period[axis];
+    if (clock && axis == buffer->stream.axis) {
+        Span chunk = chunk_of(run, clock);
+        int64_t passed = run->cycles * clock->advance;
+        ENSURE(run->cx, period ? position >= 0 && position < chunk.hi : holds(chunk, position));
         if (tensor_is_port(buffer->tensor)) {
-            ENSURE(stage->cx, holds(held, position + passed));
+            ENSURE(run->cx, holds(held, position + passed));
             return position + passed;
         }
-        return period ? (position + passed + buffer->turn) % period : position - chunk.lo;
+        return period ? (position + passed + buffer->memory.turn) % period : position - chunk.lo;
     }
     int64_t slot = period ? floor_mod(position - held.lo, period) : position - held.lo;
-    ENSURE(stage->cx, slot >= 0 && slot < span_length(held));
+    ENSURE(run->cx, slot >= 0 && slot < span_length(held));
     return slot;
 }
 
-static double *cell_of(const Stage *stage, const Buffer *buffer, const Clock *clock,
+static double *cell_of(const Rehearsal *run, const Buffer *buffer, const Clock *clock,
                        const int64_t *at) {
     const Tensor *tensor = buffer->tensor;
     bool port = tensor_is_port(tensor);
     int64_t offset = 0;
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
-        int64_t slot = slot_of(stage, buffer, clock, axis, at[axis]);
+        int64_t slot = slot_of(run, buffer, clock, axis, at[axis]);
         if (port)
-            offset *= span_length(span_on(stage, buffer->stored.along[axis], stage->rank));
-        offset += port ? slot : slot * buffer->stride[axis];
+            offset *= span_length(span_on(run, buffer->held.stored.along[axis], run->rank));
+        offset += port ? slot : slot * buffer->layout.stride[axis];
     }
     if (port)
-        return stage->ports[tensor->id * stage->plan->ranks + stage->rank] + offset;
+        return run->ports[tensor->id * run->plan->ranks + run->rank] + offset;
     offset *= dtype_bytes(tensor->dtype);
-    ENSURE(stage->cx, offset < buffer->bytes);
-    return stage->memory[stage->rank] + (buffer->offset + offset) / CELL_BYTES;
+    ENSURE(run->cx, offset < buffer->layout.bytes);
+    return run->memory[run->rank] + (buffer->memory.offset + offset) / CELL_BYTES;
 }
 
 static double *source(void *data, const Tensor *tensor, const int64_t *at) {
-    const Stage *stage = data;
-    const Buffer *buffer = buffer_of(stage->plan, tensor);
-    return cell_of(stage, buffer, buffer->clock, at);
+    const Rehearsal *run = data;
+    const Buffer *buffer = buffer_of(run->plan, tensor);
+    return cell_of(run, buffer, buffer->stream.clock, at);
 }
 
 /* 1 or 2 for the tensors that take the sums of each tile's values and squares; else 0. */
@@ -102,34 +102,34 @@ static int moment_of(const Task *task, const Tensor *tensor) {
 
 /* Of a rank's tiles, the first takes the moments of all here. */
 static double *target(void *data, const Tensor *tensor, const int64_t *at) {
-    Stage *stage = data;
-    const Node *node = &stage->task->node;
-    const Region *owned = &buffer_of(stage->plan, tensor)->owned;
-    int power = moment_of(stage->task, tensor);
+    Rehearsal *run = data;
+    const Node *node = &run->task->node;
+    const Region *owned = &buffer_of(run->plan, tensor)->place.owned;
+    int power = moment_of(run->task, tensor);
     int64_t place[MAX_AXES];
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
         bool tiled =
             power && node->stores[node->store_count - 1].access->index[axis]->kind == INDEX_DIV;
-        place[axis] = tiled ? span_on(stage, owned->along[axis], stage->rank).lo : at[axis];
+        place[axis] = tiled ? span_on(run, owned->along[axis], run->rank).lo : at[axis];
     }
-    PUSH(stage->cx, stage->writes, (Write){source(stage, tensor, place), 0, power});
-    return &stage->writes.items[stage->writes.count - 1].value;
+    PUSH(run->cx, run->writes, (Write){source(run, tensor, place), 0, power});
+    return &run->writes.items[run->writes.count - 1].value;
 }
 
 /* Of the blocks that share a sum, the first takes all of it here. */
-static void run_box(Stage *stage, const Task *task, Span *box) {
-    const Elements elements = {source, target, stage};
-    int part = task->part_var;
+static void run_box(Rehearsal *run, const Task *task, Span *box) {
+    const Elements elements = {source, target, run};
+    int part = task->parts.var;
     int64_t parts = part < 0 ? 0 : box[part].hi;
     Span summed = box[task->node.free_count];
     if (parts)
         box[part].hi = 1;
-    interpret_box(stage->cx, &elements, &task->node, box);
+    interpret_box(run->cx, &elements, &task->node, box);
     if (!parts)
         return;
     box[part] = (Span){1, parts};
     box[task->node.free_count] = (Span){0};
-    interpret_box(stage->cx, &elements, &task->node, box);
+    interpret_box(run->cx, &elements, &task->node, box);
     box[part].lo = 0;
     box[task->node.free_count] = summed;
 }
@@ -151,45 +151,44 @@ static int next_in_box(const Span *box, const int *order, int axes, int64_t *at)
     return i;
 }
 
-static void clear_moments(Stage *stage, const Task *task) {
+static void clear_moments(Rehearsal *run, const Task *task) {
     for (int i = task->node.store_count - 2; i < task->node.store_count; i++) {
-        const Buffer *sums = buffer_of(stage->plan, task->node.stores[i].access->tensor);
+        const Buffer *sums = buffer_of(run->plan, task->node.stores[i].access->tensor);
         int axes = sums->tensor->shape.rank;
         Span box[MAX_AXES] = {0};
         int64_t at[MAX_AXES] = {0};
         for (int axis = 0; axis < axes; axis++)
-            box[axis] = axis == sums->stream_axis
-                            ? chunk_of(stage, sums->clock)
-                            : span_on(stage, sums->owned.along[axis], stage->rank);
+            box[axis] = axis == sums->stream.axis
+                            ? chunk_of(run, sums->stream.clock)
+                            : span_on(run, sums->place.owned.along[axis], run->rank);
         for (bool more = start_box(box, axes, at); more;
-             more = next_in_box(box, sums->order, axes, at) >= 0)
-            *source(stage, sums->tensor, at) = 0;
+             more = next_in_box(box, sums->layout.order, axes, at) >= 0)
+            *source(run, sums->tensor, at) = 0;
     }
 }
 
-static void launch(Stage *stage, const Step *step) {
+static void launch(Rehearsal *run, const Step *step) {
     const Task *task = step->task;
-    Span chunk = chunk_of(stage, task->clock);
+    Span chunk = chunk_of(run, task->stream.clock);
     Span box[MAX_VARS] = {0};
     for (int var = 0; var < task->node.var_count; var++)
-        box[var] =
-            var == task->stream_var ? chunk : span_on(stage, step->box.along[var], stage->rank);
-    Span hole = step->hole ? span_on(stage, step->hole, stage->rank) : (Span){0};
+        box[var] = var == task->stream.var ? chunk : span_on(run, step->box.along[var], run->rank);
+    Span hole = step->hole ? span_on(run, step->hole, run->rank) : (Span){0};
     if (span_is_empty(chunk))
         return;
-    stage->task = task;
-    if (task->moments.vars && (step == stage->plan->steps.items || step[-1].task != task))
-        clear_moments(stage, task);
+    run->task = task;
+    if (task->moments.vars && (step == run->plan->steps.items || step[-1].task != task))
+        clear_moments(run, task);
     if (!span_is_empty(hole)) {
         Span whole = box[step->hole_var];
         box[step->hole_var].hi = hole.lo;
-        run_box(stage, task, box);
+        run_box(run, task, box);
         box[step->hole_var] = (Span){hole.hi, whole.hi};
     }
-    run_box(stage, task, box);
-    FOR_EACH (write, stage->writes)
+    run_box(run, task, box);
+    FOR_EACH (write, run->writes)
         *write->cell = write->power ? *write->cell + pow(write->value, write->power) : write->value;
-    stage->writes.count = 0;
+    run->writes.count = 0;
 }
 
 typedef struct {
@@ -199,9 +198,9 @@ typedef struct {
     Span box[MAX_AXES];
 } Delivery;
 
-static double *cell_on(Stage *stage, int rank, const Buffer *buffer, const int64_t *at) {
-    stage->rank = rank;
-    return cell_of(stage, buffer, buffer->clock, at);
+static double *cell_on(Rehearsal *run, int rank, const Buffer *buffer, const int64_t *at) {
+    run->rank = rank;
+    return cell_of(run, buffer, buffer->stream.clock, at);
 }
 
 static bool follows(const Buffer *buffer, const double *cell, const double *before) {
@@ -209,158 +208,157 @@ static bool follows(const Buffer *buffer, const double *cell, const double *befo
     return cell - before == (tensor_is_port(tensor) ? 1 : dtype_bytes(tensor->dtype) / CELL_BYTES);
 }
 
-static void deliver_box(Stage *stage, const Delivery *delivery) {
+static void deliver_box(Rehearsal *run, const Delivery *delivery) {
     const Move *move = delivery->move;
     int axes = move->to->tensor->shape.rank;
     int64_t at[MAX_AXES] = {0};
     const double *last_from = NULL;
     const double *last_to = NULL;
     for (int advanced = start_box(delivery->box, axes, at) ? 0 : -1; advanced >= 0;
-         advanced = next_in_box(delivery->box, move->order, axes, at)) {
-        const double *from = cell_on(stage, delivery->from, move->from, at);
-        double *to = cell_on(stage, delivery->to, move->to, at);
+         advanced = next_in_box(delivery->box, move->route.order, axes, at)) {
+        const double *from = cell_on(run, delivery->from, move->from, at);
+        double *to = cell_on(run, delivery->to, move->to, at);
         *to = delivery->spoils ? NAN : *from;
-        if (last_to && move->direct && !move->all_gather && advanced >= move->looped_axes)
-            ENSURE(stage->cx,
-                   follows(move->from, from, last_from) && follows(move->to, to, last_to));
+        if (last_to && move->route.direct && !move->route.all_gather &&
+            advanced >= move->route.looped_axes)
+            ENSURE(run->cx, follows(move->from, from, last_from) && follows(move->to, to, last_to));
         last_from = from;
         last_to = to;
     }
 }
 
-static void deliver_boxes(Stage *stage, Delivery *delivery, int axis) {
+static void deliver_boxes(Rehearsal *run, Delivery *delivery, int axis) {
     const Move *move = delivery->move;
     if (axis == move->to->tensor->shape.rank) {
-        deliver_box(stage, delivery);
+        deliver_box(run, delivery);
         return;
     }
     const Cut *need = move->need.along[axis];
-    Span owned = span_on(stage, move->from->owned.along[axis], delivery->from);
+    Span owned = span_on(run, move->from->place.owned.along[axis], delivery->from);
     for (int i = 0; i < need->width; i++) {
-        Span needed = cut_at(need, plan_coordinates(stage->plan, delivery->to))[i];
-        delivery->box[axis] = axis == move->to->stream_axis ? chunk_of(stage, move->to->clock)
+        Span needed = cut_at(need, plan_coordinates(run->plan, delivery->to))[i];
+        delivery->box[axis] = axis == move->to->stream.axis ? chunk_of(run, move->to->stream.clock)
                                                             : span_intersect(owned, needed);
-        deliver_boxes(stage, delivery, axis + 1);
+        deliver_boxes(run, delivery, axis + 1);
     }
 }
 
 static bool may_send(const Plan *plan, const Move *move, int from, int to) {
     for (int m = 0; m < MAX_MESH_AXES; m++)
-        if (region_cut_axis(&move->from->owned, move->from->tensor->shape.rank, m) < 0 &&
+        if (region_cut_axis(&move->from->place.owned, move->from->tensor->shape.rank, m) < 0 &&
             plan_coordinates(plan, from).at[m] != plan_coordinates(plan, to).at[m])
             return false;
     return from != to || move->from != move->to;
 }
 
-static void deliver(Stage *stage, const Exchange *exchange, bool spoils) {
-    int ranks = stage->plan->ranks;
+static void deliver(Rehearsal *run, const Exchange *exchange, bool spoils) {
+    int ranks = run->plan->ranks;
     FOR_EACH (move, exchange->moves)
         for (int pair = 0; pair < ranks * ranks; pair++)
-            if (may_send(stage->plan, *move, pair / ranks, pair % ranks) &&
-                !span_is_empty(chunk_of(stage, (*move)->to->clock)))
-                deliver_boxes(stage, &(Delivery){*move, pair / ranks, pair % ranks, spoils, {{0}}},
+            if (may_send(run->plan, *move, pair / ranks, pair % ranks) &&
+                !span_is_empty(chunk_of(run, (*move)->to->stream.clock)))
+                deliver_boxes(run, &(Delivery){*move, pair / ranks, pair % ranks, spoils, {{0}}},
                               0);
-    stage->delivered[exchange->id] = !spoils;
+    run->delivered[exchange->id] = !spoils;
 }
 
 /* An exchange delivers as late as it may. */
-static void run_step(Stage *stage, const Step *step) {
-    if (step->kind == STEP_EXCHANGE || (step->exchange && !stage->delivered[step->exchange->id]))
-        deliver(stage, step->exchange, step->kind == STEP_EXCHANGE);
-    for (stage->rank = 0; step->kind == STEP_LAUNCH && stage->rank < stage->plan->ranks;
-         stage->rank++)
-        launch(stage, step);
+static void run_step(Rehearsal *run, const Step *step) {
+    if (step->kind == STEP_EXCHANGE || (step->exchange && !run->delivered[step->exchange->id]))
+        deliver(run, step->exchange, step->kind == STEP_EXCHANGE);
+    for (run->rank = 0; step->kind == STEP_LAUNCH && run->rank < run->plan->ranks; run->rank++)
+        launch(run, step);
 }
 
-static void run_phase(Stage *stage, Phase phase) {
-    FOR_EACH (step, stage->plan->steps)
+static void run_phase(Rehearsal *run, Phase phase) {
+    FOR_EACH (step, run->plan->steps)
         if (step->phase == phase)
-            run_step(stage, step);
+            run_step(run, step);
 }
 
 /* `expected` is NULL in the padding of a sharded port. */
-typedef void Visitor(const Stage *stage, const Tensor *tensor, double *cell,
+typedef void Visitor(const Rehearsal *run, const Tensor *tensor, double *cell,
                      const double *expected);
 
-static void visit_stored(Stage *stage, const Buffer *buffer, Visitor *visit) {
+static void visit_stored(Rehearsal *run, const Buffer *buffer, Visitor *visit) {
     const Tensor *tensor = buffer->tensor;
     int axes = tensor->shape.rank;
-    for (stage->rank = 0; stage->rank < stage->plan->ranks; stage->rank++) {
+    for (run->rank = 0; run->rank < run->plan->ranks; run->rank++) {
         Span box[MAX_AXES] = {0};
         int64_t at[MAX_AXES] = {0};
         for (int axis = 0; axis < axes; axis++)
-            box[axis] = span_on(stage, buffer->stored.along[axis], stage->rank);
+            box[axis] = span_on(run, buffer->held.stored.along[axis], run->rank);
         for (bool more = start_box(box, axes, at); more;
-             more = next_in_box(box, buffer->order, axes, at) >= 0) {
+             more = next_in_box(box, buffer->layout.order, axes, at) >= 0) {
             bool real = true;
             for (int axis = 0; axis < axes; axis++)
                 real &= at[axis] < tensor->shape.size[axis];
-            visit(stage, tensor, cell_of(stage, buffer, NULL, at),
-                  real ? memory_element((void *)stage->reference, tensor, at) : NULL);
+            visit(run, tensor, cell_of(run, buffer, NULL, at),
+                  real ? memory_element((void *)run->reference, tensor, at) : NULL);
         }
     }
 }
 
-static void supply(const Stage *stage, const Tensor *tensor, double *cell, const double *given) {
-    (void)stage, (void)tensor;
+static void supply(const Rehearsal *run, const Tensor *tensor, double *cell, const double *given) {
+    (void)run, (void)tensor;
     *cell = given ? *given : NAN;
 }
 
-static void inspect(const Stage *stage, const Tensor *tensor, double *cell,
+static void inspect(const Rehearsal *run, const Tensor *tensor, double *cell,
                     const double *expected) {
     double wanted = expected              ? *expected
                     : tensor->gradient_of ? 0
-                                          : stage->plan->graph.parallel.pad_value;
+                                          : run->plan->graph.parallel.pad_value;
     if (!(fabs(*cell - wanted) <= 1e-8 * (1 + fabs(wanted))))
-        fail(stage->cx, "wrong result: rank %d has %.9g in '%s', for %.9g", stage->rank, *cell,
+        fail(run->cx, "wrong result: rank %d has %.9g in '%s', for %.9g", run->rank, *cell,
              tensor->name, wanted);
 }
 
-static void open_port(Stage *stage, const Buffer *port) {
-    for (int rank = 0; rank < stage->plan->ranks; rank++) {
+static void open_port(Rehearsal *run, const Buffer *port) {
+    for (int rank = 0; rank < run->plan->ranks; rank++) {
         int64_t count = 1;
         for (int axis = 0; axis < port->tensor->shape.rank; axis++)
-            count *= span_length(span_on(stage, port->stored.along[axis], rank));
-        stage->ports[port->tensor->id * stage->plan->ranks + rank] = unwritten(stage->cx, count);
+            count *= span_length(span_on(run, port->held.stored.along[axis], rank));
+        run->ports[port->tensor->id * run->plan->ranks + rank] = unwritten(run->cx, count);
     }
 }
 
 /* Weights that are only repacked share their memory, so each is repacked as it arrives. */
-static void set_up(Stage *stage) {
-    const Plan *plan = stage->plan;
+static void set_up(Rehearsal *run) {
+    const Plan *plan = run->plan;
     for (int rank = 0; rank < plan->ranks; rank++)
-        stage->memory[rank] = unwritten(stage->cx, plan_memory_bytes(plan) / CELL_BYTES);
+        run->memory[rank] = unwritten(run->cx, plan_memory_bytes(plan) / CELL_BYTES);
     FOR_EACH (buffer, plan->buffers) {
         const Tensor *tensor = (*buffer)->tensor;
         if (tensor_is_port(tensor))
-            open_port(stage, *buffer);
-        if (!(*buffer)->used || tensor->role == TENSOR_VALUE || tensor->role == TENSOR_OUTPUT)
+            open_port(run, *buffer);
+        if (!(*buffer)->held.used || tensor->role == TENSOR_VALUE || tensor->role == TENSOR_OUTPUT)
             continue;
-        visit_stored(stage, *buffer, supply);
+        visit_stored(run, *buffer, supply);
         FOR_EACH (step, plan->steps)
             if (step->phase == PHASE_SETUP && step->task->reads.items[0]->tensor == tensor)
-                run_step(stage, step);
+                run_step(run, step);
     }
 }
 
 void rehearse(const Plan *plan, const Memory *reference) {
     Context *cx = plan->cx;
-    Stage stage = {cx,
-                   plan,
-                   reference,
-                   NEW_ARRAY(cx, double *, plan->ranks),
-                   NEW_ARRAY(cx, double *, plan->buffers.count * plan->ranks),
-                   .delivered = NEW_ARRAY(cx, bool, plan->exchange_count)};
-    set_up(&stage);
+    Rehearsal run = {cx,
+                     plan,
+                     reference,
+                     NEW_ARRAY(cx, double *, plan->ranks),
+                     NEW_ARRAY(cx, double *, plan->buffers.count * plan->ranks),
+                     .delivered = NEW_ARRAY(cx, bool, plan->exchange_count)};
+    set_up(&run);
     for (int call = 0; call < max64(plan->calls, 1); call++) {
-        if (call && ++stage.row == plan->rows) {
-            stage.row -= plan->cycle;
-            stage.cycles++;
+        if (call && ++run.row == plan->rows) {
+            run.row -= plan->cycle;
+            run.cycles++;
         }
-        run_phase(&stage, PHASE_FORWARD);
+        run_phase(&run, PHASE_FORWARD);
     }
-    run_phase(&stage, PHASE_BACKWARD);
+    run_phase(&run, PHASE_BACKWARD);
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->tensor->role == TENSOR_OUTPUT)
-            visit_stored(&stage, *buffer, inspect);
+            visit_stored(&run, *buffer, inspect);
 }

@@ -3,7 +3,7 @@
 #define SPGEN_TESTS_RANDOM_SPECS_H
 
 #include "dice.h"
-#include "plan/plan.h"
+#include "pipeline/pipeline.h"
 
 typedef struct {
     int layers;       /* patterns, of one or a few layers each */

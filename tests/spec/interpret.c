@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/table.h"
+#include "graph/roles.h"
 
 /* One node, at one point of its loops. */
 typedef struct {
@@ -12,7 +13,7 @@ typedef struct {
     const Node *node;
     const Span *box;
     int64_t point[MAX_VARS];
-    double cores[2];
+    double raws[2];
     /* The row sums taken so far, and where. */
     struct {
         const Expr *expr;
@@ -89,7 +90,7 @@ static double load(const Run *run, const Access *access, double fill) {
     return locate(run, access, at) ? *elements->source(elements->data, access->tensor, at) : fill;
 }
 
-static void find_cores(Run *run);
+static void find_raws(Run *run);
 static double value_of(Run *run, const Expr *expr);
 
 static double row_sum(Run *run, const Expr *expr) {
@@ -106,12 +107,12 @@ static double row_sum(Run *run, const Expr *expr) {
         run->rows[slot].expr = expr;
         run->rows[slot].sum = 0;
         memcpy(run->rows[slot].point, run->point, sizeof run->point);
-        const double cores[] = {run->cores[0], run->cores[1]};
+        const double raws[] = {run->raws[0], run->raws[1]};
         do {
-            find_cores(run);
+            find_raws(run);
             run->rows[slot].sum += value_of(run, expr->args[0]);
         } while (next_point(run, channel, channel + 1));
-        memcpy(run->cores, cores, sizeof cores);
+        memcpy(run->raws, raws, sizeof raws);
     }
     run->point[channel] = own;
     return run->rows[slot].sum;
@@ -144,9 +145,10 @@ static double value_of(Run *run, const Expr *expr) {
     int64_t index = 0;
     double args[3] = {0};
     switch (expr->kind) {
-    case EXPR_CONST: return expr->value;
+    case EXPR_CONST:
+    case EXPR_SIZE: return expr->value;
     case EXPR_LOAD: return load(run, expr->access, expr->value);
-    case EXPR_CORE: return run->cores[expr->core];
+    case EXPR_RAW: return run->raws[expr->raw];
     case EXPR_ROW_SUM: return row_sum(run, expr);
     case EXPR_INDEX:
         ENSURE(run->cx, !expr->index->guarded && index_evaluate(expr->index, run->point, &index));
@@ -160,13 +162,13 @@ static double value_of(Run *run, const Expr *expr) {
 
 static void fold_terms(Run *run) {
     const Node *node = run->node;
-    run->cores[0] = run->cores[1] = node->fold == FOLD_MAX ? -INFINITY : 0;
+    run->raws[0] = run->raws[1] = node->fold == FOLD_MAX ? -INFINITY : 0;
     do {
         for (int i = 0; i < node->term_count; i++) {
             double term = value_of(run, node->terms[i]);
-            run->cores[i] =
-                apply(run, node->fold == FOLD_MAX ? EXPR_MAX : EXPR_ADD, run->cores[i], term, 0);
-            run->cores[1] += node->fold == FOLD_MOMENTS ? term * term : 0;
+            run->raws[i] =
+                apply(run, node->fold == FOLD_MAX ? EXPR_MAX : EXPR_ADD, run->raws[i], term, 0);
+            run->raws[1] += node->fold == FOLD_MOMENTS ? term * term : 0;
         }
     } while (next_point(run, node->free_count, node->var_count));
 }
@@ -195,7 +197,7 @@ static bool is_visible(const Run *run) {
     int64_t other = 0;
     for (int i = 0; i < attention->sequence_count; i++)
         own = own * node->vars[attention->sequence[i]].size + run->point[attention->sequence[i]];
-    for (int var = node->free_count + of_keys; var < node->var_count - 1; var++)
+    for (int var = node->free_count + of_keys; var < depth_var(node); var++)
         other = other * node->vars[var].size + run->point[var];
     int64_t length = attention->causal_run;
     return !length || (of_keys ? own / length <= other / length : other / length <= own / length);
@@ -203,7 +205,7 @@ static bool is_visible(const Run *run) {
 
 static void attend(Run *run) {
     const Node *node = run->node;
-    int within = node->var_count - 1;
+    int within = depth_var(node);
     double peak = -INFINITY;
     double total = 0;
     double sum = 0;
@@ -216,14 +218,14 @@ static void attend(Run *run) {
         total = total * shrink + exp(score - peak);
         sum = sum * shrink + exp(score - peak) * load(run, node->operands[V], 0);
     } while (next_point(run, node->free_count, within));
-    run->cores[0] = total == 0 ? 0 : sum / total;
-    run->cores[1] = peak + log(total);
+    run->raws[0] = total == 0 ? 0 : sum / total;
+    run->raws[1] = peak + log(total);
 }
 
 static void attend_gradient(Run *run) {
     const Node *node = run->node;
     const Access *const *operands = node->operands;
-    int within = node->var_count - 1;
+    int within = depth_var(node);
     int channel = node_find_var(node, 'C');
     double scale = node->attention.scale;
     do {
@@ -234,24 +236,24 @@ static void attend_gradient(Run *run) {
         double of_score =
             scale * share *
             (dot(run, GRADIENT, V, within, within + 1) - load(run, operands[DELTA], 0));
-        run->cores[0] +=
+        run->raws[0] +=
             of_score * load(run, operands[node->attention.pass == ATTEND_KEY_GRADIENT ? Q : K], 0);
         run->point[within] = run->point[channel];
-        run->cores[1] += share * load(run, operands[GRADIENT], 0);
+        run->raws[1] += share * load(run, operands[GRADIENT], 0);
     } while (next_point(run, node->free_count, within));
 }
 
-static void find_cores(Run *run) {
+static void find_raws(Run *run) {
     const Node *node = run->node;
     bool attends = node->kind == NODE_ATTEND && node->attention.pass == ATTEND_FORWARD;
-    run->cores[0] = 0;
-    run->cores[1] = attends ? -INFINITY : 0;
+    run->raws[0] = 0;
+    run->raws[1] = attends ? -INFINITY : 0;
     if (node->kind == NODE_MAP || !has_points(run, node->free_count, node->var_count))
         return;
     if (node->kind == NODE_ATTEND)
         (attends ? attend : attend_gradient)(run);
     else if (node->operand_count)
-        run->cores[0] = dot(run, 0, 1, node->free_count, node->var_count);
+        run->raws[0] = dot(run, 0, 1, node->free_count, node->var_count);
     else
         fold_terms(run);
 }
@@ -262,7 +264,7 @@ void interpret_box(Context *cx, const Elements *elements, const Node *node, cons
         run.point[var] = box[var].lo;
     for (bool more = has_points(&run, 0, node->free_count); more;
          more = next_point(&run, 0, node->free_count)) {
-        find_cores(&run);
+        find_raws(&run);
         for (const Store *store = node->stores; store < node->stores + node->store_count; store++) {
             int64_t at[MAX_AXES];
             double value = value_of(&run, store->value);

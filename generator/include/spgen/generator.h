@@ -24,11 +24,17 @@ typedef struct {
     bool backward;
     const char *const *frozen; /* paths whose weights get no gradient */
     const char *const *probes; /* paths of layers that become extra outputs */
+    const char *const *shapes; /* each "INPUT=1,3,480,832", in place of that input's declared one */
+    bool whole_ports;          /* no input or output is sharded */
+    bool exported;             /* refuse a name that would clash with others in a C program */
 
     const char *arch;    /* "sm_90" */
     bool wide_offsets;   /* 64-bit offsets everywhere */
     bool generated_gemm; /* no cuBLASLt */
 } sp_generator_options;
+
+/* Changes whenever the source of some key might. */
+const char *sp_generator_version(void);
 
 typedef struct sp_generated sp_generated;
 

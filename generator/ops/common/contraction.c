@@ -79,7 +79,7 @@ static Tensor *finish(Product *product, Tensor *source, const Index *y_channel,
         node->operands[node->operand_count++] = element;
         node->operands[node->operand_count++] = weight;
     }
-    return node_store(graph, node, biased ? DTYPE_F32 : graph->dtype, expr_core(cx, 0));
+    return node_store(graph, node, biased ? DTYPE_F32 : graph->dtype, expr_raw(cx, 0));
 }
 
 /* `channel` is written in the variables of `sums`; NULL stands for its axis C. */
@@ -296,7 +296,7 @@ Tensor *correlate(Tape *tape, const Convolution *conv, Tensor *x, Tensor *y) {
         node->operands[node->operand_count++] = place_access(&in_y, y);
         node->operands[node->operand_count++] = place_access(&in_x, x);
     }
-    Tensor *sums = node_store(graph, node, DTYPE_F32, expr_core(cx, 0));
+    Tensor *sums = node_store(graph, node, DTYPE_F32, expr_raw(cx, 0));
     if (depthwise)
         return view_regroup(tape, sums, "C", weight, "oi");
     Place place = place_in(cx, weight);

@@ -73,7 +73,7 @@ const Expr *node_fold(Context *cx, Node *node, const Expr *term) {
         return term;
     }
     node->terms[node->term_count] = term;
-    return expr_core(cx, node->term_count++);
+    return expr_raw(cx, node->term_count++);
 }
 
 Tensor *store_map(Graph *graph, const Shape *shape, DType dtype, const Expr *value) {

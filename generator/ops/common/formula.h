@@ -20,6 +20,11 @@ static inline const Expr *scaled(Context *cx, const Expr *x, double factor) {
     return factor == 1 ? x : times(cx, x, expr_const(cx, factor));
 }
 
+/* Times the share of one element in a mean, which depends on the job's size. */
+static inline const Expr *averaged(Context *cx, const Expr *x, double share) {
+    return share == 1 ? x : times(cx, x, expr_size(cx, share));
+}
+
 static inline const Expr *shifted(Context *cx, const Expr *x, double offset) {
     return plus(cx, x, expr_const(cx, offset));
 }

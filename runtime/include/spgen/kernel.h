@@ -44,6 +44,10 @@ SP_DEVICE int sp_floor_remainder(int x, sp_divisor divisor) {
     return x - sp_floor_quotient(x, divisor) * (int)divisor.value;
 }
 
+SP_DEVICE int sp_length(sp_loop loop) {
+    return loop.hi - loop.lo;
+}
+
 SP_DEVICE int sp_wheel_slot(int position, sp_wheel wheel) {
     return (int)sp_remainder((unsigned)position + (unsigned)wheel.turn, wheel.period);
 }
@@ -56,14 +60,15 @@ SP_DEVICE int sp_next_digit(unsigned *number, sp_divisor base) {
     return (int)digit;
 }
 
-/* Returns the variable's value. */
-SP_DEVICE int sp_next_value(unsigned *point, sp_loop loop) {
-    return loop.lo + sp_next_digit(point, loop.count);
+SP_DEVICE int sp_next_fixed_digit(unsigned *number, unsigned base) {
+    const int digit = (int)(*number % base);
+    *number /= base;
+    return digit;
 }
 
-SP_DEVICE int sp_next_value_wide(uint64_t *point, unsigned count) {
-    const int digit = (int)(*point % count);
-    *point /= count;
+SP_DEVICE int sp_next_wide_digit(uint64_t *number, unsigned base) {
+    const int digit = (int)(*number % base);
+    *number /= base;
     return digit;
 }
 

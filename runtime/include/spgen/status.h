@@ -16,7 +16,8 @@ typedef enum {
     SP_ERROR_COMM,     /* NCCL or MPI failed */
     SP_ERROR_MISMATCH, /* the ranks differ where they must agree */
     SP_ERROR_TIMEOUT,  /* a rank died or stalled; the communicator is now aborted */
-    SP_ERROR_ABORTED   /* the communicator was aborted earlier */
+    SP_ERROR_ABORTED,  /* the communicator was aborted earlier */
+    SP_ERROR_INTERNAL  /* a fault of spgen itself */
 } sp_status;
 
 /* The message of this thread's latest failure, valid until its next one. Never NULL. */

@@ -1,0 +1,14 @@
+/* Which accesses can move a vector of channels at a time. */
+#ifndef SPGEN_GRAPH_PATTERN_H
+#define SPGEN_GRAPH_PATTERN_H
+
+#include "graph/graph.h"
+
+enum { VECTOR_WIDTH = 8 }; /* channels that a thread handles at once */
+
+/* How an access moves while `var` runs over an aligned vector of its values. */
+typedef enum { VECTOR_UNIFORM, VECTOR_CONTIGUOUS, VECTOR_SCATTERED } VectorPattern;
+VectorPattern access_pattern(const Access *access, int var);
+VectorPattern index_pattern(const Index *index, int var);
+
+#endif

@@ -1,0 +1,93 @@
+/* Names for what a node's loop variables and operands are there for. graph.h fixes their order. */
+#ifndef SPGEN_GRAPH_ROLES_H
+#define SPGEN_GRAPH_ROLES_H
+
+#include "graph/graph.h"
+
+/* A set of loop variables, with a bit for each. */
+typedef uint32_t Vars;
+
+/* Empty for -1, which stands for no variable. */
+static inline Vars var_set(int var) {
+    return var < 0 ? 0 : 1U << var;
+}
+
+static inline bool has_var(Vars vars, int var) {
+    return (vars & var_set(var)) != 0;
+}
+
+static inline Vars vars_before(int var) {
+    return var_set(var) - 1;
+}
+
+/* The outermost and the innermost of a set; -1 if it is empty. */
+static inline int first_var(Vars vars) {
+    return vars ? __builtin_ctz(vars) : -1;
+}
+
+static inline int last_var(Vars vars) {
+    return vars ? 31 - __builtin_clz(vars) : -1;
+}
+
+#define FOR_EACH_VAR(var, vars)                                                                    \
+    for (int var = first_var(vars); var >= 0; var = first_var((vars) & ~vars_before(var + 1)))
+
+#define FOR_EACH_VAR_OUTWARDS(var, vars)                                                           \
+    for (int var = last_var(vars); var >= 0; var = last_var((vars)&vars_before(var)))
+
+static inline Vars all_vars(const Node *node) {
+    return vars_before(node->var_count);
+}
+
+static inline Vars free_vars(const Node *node) {
+    return vars_before(node->free_count);
+}
+
+static inline Vars summed_vars(const Node *node) {
+    return all_vars(node) & ~free_vars(node);
+}
+
+/* The channels that the tensor cores sum over: a contraction's input channel, or the place within
+ * a head of attention's scores. */
+static inline int depth_var(const Node *node) {
+    return last_var(summed_vars(node));
+}
+
+/* Of a contraction: the positions within its window. */
+static inline Vars tap_vars(const Node *node) {
+    return summed_vars(node) & ~var_set(depth_var(node));
+}
+
+/* Of attention's key gradient: the query head, among those that share a key. Otherwise -1. */
+static inline int member_var(const Node *node) {
+    return node->attention.pass == ATTEND_KEY_GRADIENT ? node->free_count : -1;
+}
+
+/* Of attention: the tokens that get a result, and those of the other side, which they sum over. */
+static inline Vars own_token_vars(const Node *node) {
+    Vars vars = 0;
+    for (int i = 0; i < node->attention.sequence_count; i++)
+        vars |= var_set(node->attention.sequence[i]);
+    return vars;
+}
+
+static inline Vars other_token_vars(const Node *node) {
+    return summed_vars(node) & ~var_set(depth_var(node)) & ~var_set(member_var(node));
+}
+
+/* The planner's letters for the terms of a sum that is cut: by mesh axis, and among blocks. */
+#define RANK_LETTERS "pq"
+enum { PART_LETTER = 'j' };
+
+/* Batch, space, time, tokens, and the parts of a sum: the axes that follow the size of a job. The
+ * others (channels, heads, groups, taps) belong to the model. */
+static inline bool is_size_letter(char letter) {
+    return (letter >= 'A' && letter <= 'Z' && letter != 'C') || letter == RANK_LETTERS[0] ||
+           letter == RANK_LETTERS[1] || letter == PART_LETTER;
+}
+
+enum { CONTRACT_INPUT, CONTRACT_WEIGHT };
+enum { CORRELATE_GRADIENT, CORRELATE_INPUT };
+enum { ATTEND_QUERY, ATTEND_KEY, ATTEND_VALUE, ATTEND_GRADIENT, ATTEND_LOG_SUM, ATTEND_DELTA };
+
+#endif

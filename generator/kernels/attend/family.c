@@ -1,0 +1,19 @@
+#include "kernels/attend/attend.h"
+
+static bool applies(const Plan *plan, const Task *task) {
+    (void)plan;
+    return task->node.kind == NODE_ATTEND;
+}
+
+static Assessment assess(const Plan *plan, const Task *task) {
+    const AttendTiles *tiles = task->tiling.detail;
+    return (Assessment){.tiles = format(plan->cx, "%d x %d tile, %d stages", tiles->rows,
+                                        tiles->tokens, tiles->stages)};
+}
+
+const Family attend_family = {.name = "attend",
+                              .applies = applies,
+                              .tile = tile_attention,
+                              .assess = assess,
+                              .describe = describe_attention,
+                              .write = write_attention};

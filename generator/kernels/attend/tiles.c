@@ -1,0 +1,174 @@
+/* Tiles of attention.
+ *
+ * The order of a row's sums follows from the tile of tokens and from how many warps share the row,
+ * so whole shapes alone decide those. The rest is chosen by a rough model of the busiest rank. */
+#include <math.h>
+
+#include "kernels/attend/attend.h"
+
+enum {
+    MMA_SIDE = 16,
+    MAX_WARPS = 8,
+    MAX_STAGES = 4,
+    WARP_CHANNELS = 256, /* of results for 16 rows: half of each thread's registers */
+    SHARING_WARPS = 4,
+    PAIRED_BYTES = 80 * 1024 /* with no more, two blocks of four warps share an SM */
+};
+
+/* Cycles of one SM. */
+static const double MMA_RATE = 1024; /* multiply-adds */
+static const double FMA_RATE = 64;
+static const double COPY_RATE = 32; /* bytes */
+static const double LDMATRIX_CYCLES = 4;
+static const double BARRIER_CYCLES = 100;
+
+static int64_t count_tokens(const Plan *plan, const Task *task, Vars vars) {
+    int64_t count = 1;
+    FOR_EACH_VAR (var, vars)
+        count *= task->node.vars[var].size;
+    if (count > INT32_MAX / 2)
+        fail_in(plan, task->node.origin, "'%s' has too many tokens in one sequence",
+                task_label(task));
+    return count;
+}
+
+/* The size of as few equal parts as stay within `most`. */
+static int even_part(int64_t size, int most, int multiple) {
+    return (int)round_up(ceil_div(size, ceil_div(size, most)), multiple);
+}
+
+/* Few enough that a warp can hold their scores for 32 rows beside the results. */
+static int longest_tile(const Plan *plan, const Task *task) {
+    int64_t width = task->node.vars[task->channel].size;
+    if (task->node.attention.pass != ATTEND_FORWARD || plan->graph.dtype == DTYPE_F32)
+        return 32;
+    return width > 96 && width <= WARP_CHANNELS / 2 ? 48 : 64;
+}
+
+static AttendTiles fix_order_of_sums(const Plan *plan, const Task *task) {
+    const Node *node = &task->node;
+    bool wide = sweep_result_count(node) * node->vars[task->channel].size > WARP_CHANNELS;
+    AttendTiles tiles = {.warps.columns = wide ? SHARING_WARPS : 1};
+    int64_t tokens = count_tokens(plan, task, other_token_vars(node));
+    tiles.tokens = wide ? MMA_SIDE * SHARING_WARPS
+                        : (int)min64(longest_tile(plan, task), round_up(tokens, MMA_SIDE));
+    tiles.warps.n = tiles.tokens / 8 / tiles.warps.columns;
+    count_tokens(plan, task, own_token_vars(node));
+    return tiles;
+}
+
+static void cut_head(const Task *task, AttendTiles *tiles, int widest_slab) {
+    const Node *node = &task->node;
+    int grain = MMA_SIDE * tiles->warps.columns;
+    int most = WARP_CHANNELS * tiles->warps.columns / tiles->warps.m / sweep_result_count(node);
+    int columns = even_part(node->vars[task->channel].size, most, grain);
+    tiles->score_slab = even_part(node->vars[depth_var(node)].size, widest_slab, MMA_SIDE);
+    tiles->result_slab = even_part(columns, widest_slab, grain);
+    tiles->columns = (int)round_up(columns, tiles->result_slab);
+}
+
+/* As many stages as fit, but none that would keep a second block off the SM. */
+static Sweep add_stages(const Plan *plan, const Task *task, AttendTiles *tiles) {
+    tiles->stages = 2;
+    Sweep sweep = sweep_of(task, tiles);
+    bool paired = tiles->threads <= 32 * MAX_WARPS / 2 && sweep.bytes <= PAIRED_BYTES;
+    int64_t room = (paired ? PAIRED_BYTES : plan->device.shared_bytes) - sweep.bytes;
+    tiles->stages = (int)min64(MAX_STAGES, 2 + max64(room, 0) / sweep.stage_bytes);
+    return sweep_of(task, tiles);
+}
+
+static double product_cycles(const Plan *plan, const AttendTiles *tiles, const Product *product) {
+    double channels = (double)product->slab * product->slabs;
+    double products = channels * tiles->rows * tiles->tokens;
+    double loads_per_square = 1.0 / tiles->warps.m + (product->own < 0 ? 0 : 2.0 / tiles->warps.n);
+    double loads = products / (MMA_SIDE * MMA_SIDE * MMA_SIDE) * loads_per_square;
+    int rows_copied = (product->copied ? tiles->tokens : 0) +
+                      (product->own >= 0 && !tiles->resident ? tiles->rows : 0);
+    int bytes = dtype_bytes(plan->graph.dtype);
+    return products / (bytes == 2 ? MMA_RATE : FMA_RATE) + loads * LDMATRIX_CYCLES * bytes / 2 +
+           channels * rows_copied * bytes / COPY_RATE;
+}
+
+/* Whether the loop needs few registers beside its sums: a forward pass with MMAs on whole slabs,
+ * tokens that are not broken up by a cut, and no mask but the one by tokens. */
+static bool is_lean(const Plan *plan, const Task *task, const Sweep *sweep) {
+    const Node *node = &task->node;
+    bool lean = plan->graph.dtype != DTYPE_F32 && node->attention.pass == ATTEND_FORWARD &&
+                node->attention.causal_run <= 1;
+    for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
+        lean &= sweep->products[i].head_size % sweep->products[i].slab == 0;
+    Vars tokens = other_token_vars(node);
+    FOR_EACH_VAR (var, tokens & ~var_set(first_var(tokens)))
+        lean &= task->place.work.along[var]->mesh_axis == UNCUT;
+    return lean;
+}
+
+static bool fits_registers(const Plan *plan, const Task *task, const AttendTiles *tiles,
+                           const Sweep *sweep) {
+    int per_row = sweep->score_count * tiles->tokens + sweep->result_count * tiles->columns;
+    return tiles->rows * per_row / tiles->threads <= (is_lean(plan, task, sweep) ? 192 : 160);
+}
+
+static Tiling tiling_of(const Task *task, const AttendTiles *tiles, const Sweep *sweep) {
+    Tiling tiling = {.threads = tiles->threads,
+                     .blocks_per_sm = 1,
+                     .flat_tile = tiles->rows,
+                     .shared_bytes = sweep->bytes};
+    FOR_EACH_VAR (var, free_vars(&task->node) & ~own_token_vars(&task->node))
+        tiling.tile[var] = var == task->channel ? tiles->columns : 1;
+    return tiling;
+}
+
+static double estimate(const Plan *plan, const Task *task, const AttendTiles *tiles,
+                       const Sweep *sweep) {
+    if (sweep->bytes > plan->device.shared_bytes || !fits_registers(plan, task, tiles, sweep))
+        return INFINITY;
+    double tile = BARRIER_CYCLES * sweep->steps;
+    for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
+        tile += product_cycles(plan, tiles, &sweep->products[i]);
+    Extents extents = task_extents(plan, task);
+    Tiling tiling = tiling_of(task, tiles, sweep);
+    double waves = (double)tiling_blocks(task, &tiling, &extents) / plan->device.multiprocessors;
+
+    /* An SM needs four warps to use all its cores, and eight to hide their waits. */
+    bool paired = sweep->bytes <= PAIRED_BYTES && waves > 1;
+    int warps = tiles->threads / 32 * (paired ? 2 : 1);
+    double idling = warps >= MAX_WARPS ? 1 : 1.3 * 4 / (double)min64(warps, 4);
+    return tile * idling * (ceil(waves) + waves);
+}
+
+typedef struct {
+    AttendTiles tiles;
+    double cost;
+} Best;
+
+/* Tries the ways to pass the head through shared memory. */
+static void try_slabs(const Plan *plan, const Task *task, AttendTiles tiles, Best *best) {
+    for (int slab = 128; slab >= MMA_SIDE * tiles.warps.columns; slab /= 2)
+        for (int resident = 1; resident >= 0; resident--) {
+            tiles.resident = resident;
+            cut_head(task, &tiles, slab);
+            Sweep sweep = add_stages(plan, task, &tiles);
+            double cost = estimate(plan, task, &tiles, &sweep);
+            if (cost < best->cost)
+                *best = (Best){tiles, cost};
+        }
+}
+
+bool tile_attention(Plan *plan, Task *task) {
+    AttendTiles tiles = fix_order_of_sums(plan, task);
+    Best *best = NEW(plan->cx, Best);
+    best->cost = INFINITY;
+    for (tiles.warps.m = 1; tiles.warps.m <= 2; tiles.warps.m++)
+        for (int warps = tiles.warps.columns; warps <= MAX_WARPS; warps *= 2) {
+            tiles.threads = WARP * warps;
+            tiles.rows = warps_rows(tiles.warps, tiles.threads);
+            if (tiles.rows <= 128)
+                try_slabs(plan, task, tiles, best);
+        }
+    ENSURE(plan->cx, best->cost < INFINITY);
+    Sweep sweep = sweep_of(task, &best->tiles);
+    task->tiling = tiling_of(task, &best->tiles, &sweep);
+    task->tiling.detail = &best->tiles;
+    return true;
+}

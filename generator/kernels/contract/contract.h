@@ -1,0 +1,59 @@
+/* Convolutions and linear layers, as implicit matrix products on mma.sync, or in f32 on FMA.
+ *
+ * A block multiplies a tile of positions by a tile of output channels. Each stage of its pipeline
+ * holds the patch of input that those positions read, once for all the taps in the patch, and the
+ * weights of those taps. Both lie in planes of 16 bytes a row, so that any eight neighbouring rows
+ * are contiguous, and ldmatrix meets no bank conflict under any tap. */
+#ifndef SPGEN_KERNELS_CONTRACT_H
+#define SPGEN_KERNELS_CONTRACT_H
+
+#include "kernels/kernel.h"
+
+typedef struct {
+    Warps warps;
+    int stages;
+    int planes; /* 16-byte columns of the summed channels in a stage */
+    int slots;  /* input positions in a stage */
+} ContractTiles;
+
+/* pack.c */
+Packing pack_in_planes(const Plan *plan, const Task *task);
+
+/* patch.c. The tap in the patch that moves along a free variable, or -1. */
+int patch_tap_along(const Task *task, int var);
+int patch_tap_count(const Task *task);
+
+/* One free variable's dimension of the patch: `phases` runs of `rows` slots, `pitch` apart. */
+typedef struct {
+    int var, tap;
+    int rows, phases, pitch;
+} PatchDimension;
+
+typedef struct {
+    int count, slots;
+    PatchDimension dimensions[MAX_VARS]; /* outermost first */
+} Patch;
+
+Patch patch_of(const Task *task, const Tiling *tiling);
+
+/* How many slots further on the patch's tap number `number` reads. */
+int64_t patch_tap_offset(const Task *task, const Patch *patch, int64_t number);
+
+/* Puts the slides into the key. A variable that a tap moves along is not steady in the patch. */
+void describe_patch(Kernel *kernel);
+
+/* Binds slot_vars, which declares the variables for `slot`; slot_wanted; and input, its address. */
+void bind_patch_loads(Kernel *kernel, const Patch *patch);
+
+/* The slot that `row` of the tile reads under the first tap. */
+const char *patch_row_slot(const Kernel *kernel, const Patch *patch);
+
+/* tiles.c */
+bool tile_contraction(Plan *plan, Task *task);
+double contraction_intensity(const Task *task, DType dtype);
+
+/* text.c */
+void describe_contraction(Kernel *kernel, const Plan *plan);
+const char *write_contraction(Kernel *kernel);
+
+#endif

@@ -1,0 +1,71 @@
+/* The order in which a contraction sums, and its weights laid out in that order.
+ *
+ * The order is: taps outside the patch, then channels 16 at a time, then taps in the patch. It
+ * follows from the layer alone, so every tiling of every mesh gives the same bits. */
+#include "kernels/contract/contract.h"
+
+enum {
+    MAX_PATCH_TAPS = 9,   /* their weights share a stage with the patch */
+    MAX_PATCH_REACH = 16, /* along both its axes together */
+    MAX_PATCH_STRIDE = 2
+};
+
+static bool suits_patch(const Slide *slide, int64_t taps) {
+    return slide->var >= 0 && slide->stride < taps &&
+           (slide->stride == 1 || (slide->stride <= MAX_PATCH_STRIDE && slide->dilation == 1));
+}
+
+static Vars choose_patch_taps(const Task *task) {
+    const Node *node = &task->node;
+    Vars chosen = 0;
+    int64_t taps = 1;
+    int64_t reach = 0;
+    FOR_EACH_VAR_OUTWARDS (tap, tap_vars(node)) {
+        int64_t size = node->vars[tap].size;
+        const Slide *slide = &task->slides[tap];
+        int64_t more = max64(slide->dilation, -slide->dilation) * (size - 1);
+        if (__builtin_popcount(chosen) == 2 || !suits_patch(slide, size) ||
+            taps * size > MAX_PATCH_TAPS || reach + more > MAX_PATCH_REACH)
+            continue;
+        chosen |= var_set(tap);
+        reach += more;
+        taps *= size;
+    }
+    return chosen;
+}
+
+static void add_axes(Context *cx, Packing *packing, const Node *node, Vars vars) {
+    FOR_EACH_VAR (var, vars) {
+        ENSURE(cx, packing->shape.rank < MAX_AXES - 1);
+        packing->reading[packing->shape.rank] = index_var(cx, var);
+        packing->vars[var] = index_var(cx, packing->shape.rank);
+        char letter = (char)(var < node->free_count ? 'g' : 'r' + var - node->free_count);
+        shape_append(&packing->shape, letter, node->vars[var].size);
+    }
+}
+
+/* [groups, outer taps, 16-byte planes of input channels, patch taps, output channels x plane]:
+ * what a stage copies is then contiguous for each plane and tap. */
+Packing pack_in_planes(const Plan *plan, const Task *task) {
+    Context *cx = plan->cx;
+    const Node *node = &task->node;
+    int64_t width = PLANE_BYTES / dtype_bytes(plan->graph.dtype);
+    int k = depth_var(node);
+    Packing packing = {.patch_taps = choose_patch_taps(task)};
+    Vars groups = task_row_vars(task) & access_vars(node->operands[CONTRACT_WEIGHT]);
+    add_axes(cx, &packing, node, groups | (tap_vars(node) & ~packing.patch_taps));
+    const Index *plane = index_var(cx, packing.shape.rank);
+    packing.reading[packing.shape.rank] = index_div(cx, index_var(cx, k), width);
+    shape_append(&packing.shape, 'l', ceil_div(node->vars[k].size, width));
+    add_axes(cx, &packing, node, packing.patch_taps);
+
+    const Index *column = index_var(cx, packing.shape.rank);
+    packing.reading[packing.shape.rank] = index_combine(cx, width, index_var(cx, task->channel), 1,
+                                                        index_mod(cx, index_var(cx, k), width));
+    shape_append(&packing.shape, 'C', node->vars[task->channel].size * width);
+    packing.vars[task->channel] = index_div(cx, column, width);
+    packing.vars[k] = index_combine(cx, width, plane, 1, index_mod(cx, column, width));
+    if (node->vars[k].size % width)
+        packing.vars[k] = index_within(cx, packing.vars[k], -UNBOUNDED, node->vars[k].size);
+    return packing;
+}

@@ -1,0 +1,120 @@
+/* A contraction's key, and what its template needs. */
+#include <inttypes.h>
+
+#include "kernels/contract/contract.h"
+
+/* A product that cuBLASLt could not take after all has its weights as a matrix, not in planes. */
+static bool has_planes(const Task *task) {
+    return shape_find(&task->node.operands[CONTRACT_WEIGHT]->tensor->shape, 'l') >= 0;
+}
+
+void describe_contraction(Kernel *kernel, const Plan *plan) {
+    const Task *task = kernel->task;
+    const ContractTiles *tiles = task->tiling.detail;
+    const Buffer *weight = buffer_of(plan, task->node.operands[CONTRACT_WEIGHT]->tensor);
+    describe_patch(kernel);
+    describe_warps(kernel, tiles->warps);
+    kernel_trait(kernel, "stages", tiles->stages);
+    kernel_trait(kernel, "planes", tiles->planes);
+    kernel_trait(kernel, "slots", tiles->slots);
+    kernel_trait(kernel, "weight_pitch",
+                 has_planes(task) ? weight->layout.stride[weight->tensor->shape.rank - 2]
+                                  : PLANE_BYTES / dtype_bytes(kernel->dtype));
+}
+
+/* Where a thread's column starts, in the stage's first plane and under its first tap. */
+static const char *first_weights(Kernel *kernel) {
+    Context *cx = kernel->cx;
+    const Task *task = kernel->task;
+    Access packed = *task->node.operands[CONTRACT_WEIGHT];
+    Point point = kernel->origins;
+    FOR_EACH_VAR (tap, task->packing.patch_taps)
+        point.names[tap] = NULL;
+    point.names[task->channel] = "(C0 + column)";
+    point.names[depth_var(&task->node)] = "first_channel";
+    if (has_planes(task))
+        packed.index[packed.tensor->shape.rank - 1] = index_affine(
+            cx, index_var(cx, task->channel), PLANE_BYTES / dtype_bytes(kernel->dtype), 0);
+    return kernel_reference(kernel, &packed, &point).address;
+}
+
+/* The products of a stage, in bytes: channels outside, taps inside. */
+static void bind_offsets(Kernel *kernel, const Patch *patch, int pitch) {
+    const Task *task = kernel->task;
+    const ContractTiles *tiles = task->tiling.detail;
+    int planes_at_once = kernel->dtype == DTYPE_F32 ? 1 : 2;
+    int taps = patch_tap_count(task);
+    int count = tiles->planes / planes_at_once * taps;
+    int64_t *in_patch = NEW_ARRAY(kernel->cx, int64_t, count);
+    int64_t *in_weights = NEW_ARRAY(kernel->cx, int64_t, count);
+    for (int i = 0; i < count; i++) {
+        int64_t plane = (int64_t)(i / taps) * planes_at_once;
+        in_patch[i] = PLANE_BYTES * (plane * pitch + patch_tap_offset(task, patch, i % taps));
+        in_weights[i] = PLANE_BYTES * (plane * taps + i % taps) * task->tiling.tile[task->channel];
+    }
+    bind_number(&kernel->bindings, "products", count);
+    bind_text(&kernel->bindings, "patch_offsets", spell_numbers(kernel->cx, in_patch, count));
+    bind_text(&kernel->bindings, "weight_offsets", spell_numbers(kernel->cx, in_weights, count));
+}
+
+static void bind_steps(Kernel *kernel) {
+    const Task *task = kernel->task;
+    const ContractTiles *tiles = task->tiling.detail;
+    Bindings *bindings = &kernel->bindings;
+    int k = depth_var(&task->node);
+    Loop depth = kernel->loops[k];
+    int64_t per_stage = tiles->planes * PLANE_BYTES / dtype_bytes(kernel->dtype);
+    Vars outer_taps = kernel_moving(kernel, tap_vars(&task->node) & ~task->packing.patch_taps);
+    bind_text(bindings, "depth", depth.name);
+    bind_text(bindings, "depth_lo", depth.fixed ? "" : kernel_lo(kernel, k));
+    bind_text(bindings, "depth_hi", kernel_hi(kernel, k));
+    bind_number(bindings, "ragged", !depth.fixed || depth.size % per_stage);
+    bind_text(bindings, "slices",
+              depth.fixed ? format(kernel->cx, "%" PRId64, ceil_div(depth.size, per_stage))
+                          : format(kernel->cx, "(%s + %" PRId64 ") / %" PRId64,
+                                   kernel_length(kernel, k), per_stage - 1, per_stage));
+    bind_text(bindings, "outer_count", outer_taps ? kernel_count(kernel, outer_taps, false) : "");
+    bind_text(bindings, "outer_taps",
+              kernel_unflatten(kernel, outer_taps, outer_taps, "tap", false));
+    bind_text(bindings, "column_end", kernel_hi(kernel, task->channel));
+}
+
+static const char *about(const Kernel *kernel) {
+    const Task *task = kernel->task;
+    const ContractTiles *tiles = task->tiling.detail;
+    Text shape = {.cx = kernel->cx};
+    FOR_EACH_VAR (var, task_row_vars(task))
+        if (task->tiling.tile[var] > 1)
+            text_join(&shape, " x ",
+                      format(kernel->cx, "%d %s", task->tiling.tile[var], kernel->loops[var].name));
+    int taps = patch_tap_count(task);
+    return format(
+        kernel->cx,
+        "A block computes %d positions (%s) by %d channels. Each of its %d stages holds %d "
+        "input positions for %d tap%s: %d FLOP for each byte copied.",
+        warps_rows(tiles->warps, task->tiling.threads),
+        shape.length ? text_string(&shape) : "one in use", task->tiling.tile[task->channel],
+        tiles->stages, tiles->slots, taps, taps > 1 ? "s" : "",
+        (int)contraction_intensity(task, kernel->dtype));
+}
+
+const char *write_contraction(Kernel *kernel) {
+    const Task *task = kernel->task;
+    const ContractTiles *tiles = task->tiling.detail;
+    Bindings *bindings = &kernel->bindings;
+    Patch patch = patch_of(task, &task->tiling);
+    int pitch = plane_pitch(tiles->slots, tiles->planes);
+    const char *row_slot = patch_row_slot(kernel, &patch);
+    bind_text(bindings, "about", about(kernel));
+    bind_text(bindings, "origins", kernel_origins(kernel, "blockIdx.x"));
+    bind_text(bindings, "row_slot", row_slot);
+    bind_number(bindings, "has_rows", row_slot[0] != '0');
+    bind_number(bindings, "plane_pitch", pitch);
+    bind_number(bindings, "taps", patch_tap_count(task));
+    bind_text(bindings, "weight", first_weights(kernel));
+    bind_patch_loads(kernel, &patch);
+    bind_offsets(kernel, &patch, pitch);
+    bind_steps(kernel);
+    bind_text(bindings, "tile_stores", kernel_tile_stores(kernel));
+    return render("contract/contract.cu.in", bindings);
+}

@@ -1,0 +1,205 @@
+/* Tiles of a contraction, chosen by a rough model of the time that the busiest rank takes. */
+#include <math.h>
+
+#include "kernels/contract/contract.h"
+
+enum {
+    THREADS = 256,
+    MAX_STAGES = 4,
+    FEW_POSITIONS = 4096 /* below this, any tile may serve; above it, only those on the menu */
+};
+
+/* Copying a row of 16 channels to shared memory, against multiplying it by one column: what the
+ * L2 cache allows when all multiprocessors ask, and the part that no arithmetic hides. */
+static const double COPY_TIME = 130;
+static const double COPY_OVERHEAD = 30;
+
+/* What a layer loses by waiting for its halo with nothing to do. */
+static const double EXPOSED_EXCHANGE = 1.3;
+
+/* A later tile of the menu must be this much faster than an earlier one, or neighbouring shapes
+ * would get different kernels for differences that the model cannot tell. */
+static const double WORTH_A_KERNEL = 0.85;
+
+typedef struct {
+    const Plan *plan;
+    const Task *task;
+    Extents extents;
+    ContractTiles trial, best;
+    Tiling best_tiling;
+    double least;
+} Choice;
+
+double contraction_intensity(const Task *task, DType dtype) {
+    const ContractTiles *tiles = task->tiling.detail;
+    double weights = (double)patch_tap_count(task) * task->tiling.tile[task->channel];
+    return 2 * warps_rows(tiles->warps, THREADS) * weights /
+           ((tiles->slots + weights) * dtype_bytes(dtype));
+}
+
+static int64_t stage_bytes(const Task *task, const Tiling *tiling, int slots, int planes) {
+    int rows = plane_pitch(slots, planes) + patch_tap_count(task) * tiling->tile[task->channel];
+    return (int64_t)rows * planes * PLANE_BYTES;
+}
+
+static int64_t depth_bytes(const Choice *choice) {
+    return choice->extents.of[depth_var(&choice->task->node)] *
+           dtype_bytes(choice->plan->graph.dtype);
+}
+
+/* Enough steps of the tensor cores between two barriers, but none on channels that are not there.
+ */
+static int choose_planes(const Choice *choice) {
+    int taps = patch_tap_count(choice->task);
+    int64_t pairs = ceil_div(depth_bytes(choice), 2 * (int64_t)PLANE_BYTES);
+    int planes = taps > 4 ? 2 : taps > 1 ? 4 : 8;
+    while (planes > 2 && pairs < 16 && pairs % (planes / 2))
+        planes /= 2;
+    return planes;
+}
+
+static int innermost_tile(const Task *task, const Tiling *tiling) {
+    FOR_EACH_VAR_OUTWARDS (var, task_row_vars(task))
+        if (tiling->tile[var] > 1)
+            return tiling->tile[var];
+    return 1;
+}
+
+/* Whether some tile needs no halo, and so can run while that is on its way. */
+static bool has_core(const Task *task, const Tiling *tiling, const Extents *extents) {
+    FOR_EACH_VAR (tap, tap_vars(&task->node)) {
+        int var = task->slides[tap].var;
+        if (var >= 0 && (!task->moments.vars || has_var(task->moments.vars, var)) &&
+            task->place.work.along[var]->mesh_axis != UNCUT &&
+            extents->of[var] <= 2 * (int64_t)tiling->tile[var])
+            return false;
+    }
+    return true;
+}
+
+static double estimate(const Task *task, const Tiling *tiling, const Extents *extents,
+                       const void *data) {
+    const Choice *choice = data;
+    const Device *device = &choice->plan->device;
+    Warps warps = choice->trial.warps;
+    int slots = patch_of(task, tiling).slots;
+    if (2 * stage_bytes(task, tiling, slots, choice->trial.planes) > device->shared_bytes)
+        return INFINITY;
+    int taps = patch_tap_count(task);
+    double rows = warps_rows(warps, THREADS);
+    double columns = tiling->tile[task->channel];
+    double loads_per_mma = (warps.m + warps.n / 2.0) / (warps.m * warps.n);
+    bool conflicts = taps > 1 && innermost_tile(task, tiling) < 8;
+    double products = rows * columns * taps * (1 + loads_per_mma * (conflicts ? 3 : 1));
+    double copies = slots + taps * columns;
+    double block = fmax(products, COPY_TIME * copies) + COPY_OVERHEAD * copies;
+    double waves = (double)tiling_blocks(task, tiling, extents) / device->multiprocessors;
+    return block * (ceil(waves) + waves) * (has_core(task, tiling, extents) ? 1 : EXPOSED_EXCHANGE);
+}
+
+/* A weight that differs along a variable (a group) cannot serve two of its values at once. */
+static Vars position_vars(const Task *task) {
+    Vars vars = task->moments.vars ? task->moments.vars : free_vars(&task->node);
+    return vars & ~access_vars(task->node.operands[CONTRACT_WEIGHT]);
+}
+
+static bool suits_channels(int columns, int64_t channels, bool whole_rows) {
+    if (whole_rows || channels <= 64)
+        return columns >= channels && columns < channels + (columns > 64 ? 32 : 16);
+    return columns >= 64;
+}
+
+static void consider(Choice *choice, const Tiling *tiling, double cost, double margin) {
+    if (cost >= margin * choice->least)
+        return;
+    choice->least = cost;
+    choice->best = choice->trial;
+    choice->best_tiling = *tiling;
+}
+
+/* The menu has, for each number of rows, tiles in the last two axes of a few widths. */
+static void try_menu(Choice *choice, Tiling tiling, int rows) {
+    static const int widths[] = {16, 32, 64};
+    Vars vars = position_vars(choice->task);
+    int across = last_var(vars);
+    int down = last_var(vars & ~var_set(across));
+    FOR_EACH_VAR (var, task_row_vars(choice->task))
+        tiling.tile[var] = 1;
+    for (int i = 0; i <= COUNT_OF(widths) && across >= 0; i++) {
+        tiling.tile[across] = i < COUNT_OF(widths) && down >= 0 ? widths[i] : rows;
+        if (down >= 0)
+            tiling.tile[down] = rows / tiling.tile[across];
+        consider(choice, &tiling, estimate(choice->task, &tiling, &choice->extents, choice),
+                 WORTH_A_KERNEL);
+    }
+}
+
+/* Large tiles come first. */
+static void try_tiles(Choice *choice, bool from_menu) {
+    static const int widths[] = {128, 96, 64, 48, 32, 16};
+    const Task *task = choice->task;
+    bool whole_rows = task_has_row_sum(choice->plan->cx, task);
+    for (int i = 0; i < COUNT_OF(widths); i++) {
+        if (!suits_channels(widths[i], choice->extents.of[task->channel], whole_rows))
+            continue;
+        for (int m = 4; m >= 1; m /= 2) {
+            int side_by_side = widths[i] >= 64 ? 2 : 1;
+            choice->trial.warps = (Warps){m, widths[i] / 8 / side_by_side, side_by_side};
+            Tiling tiling = {.threads = THREADS, .blocks_per_sm = 1};
+            tiling.tile[task->channel] = widths[i];
+            int rows = warps_rows(choice->trial.warps, THREADS);
+            if (from_menu) {
+                try_menu(choice, tiling, rows);
+                continue;
+            }
+            double cost = spread_rows(task, &choice->extents, &tiling, position_vars(task), rows,
+                                      estimate, choice);
+            consider(choice, &tiling, cost, 1);
+        }
+    }
+}
+
+static void finish(const Choice *choice, Task *task) {
+    const Node *node = &task->node;
+    ContractTiles *tiles = NEW(choice->plan->cx, ContractTiles);
+    *tiles = choice->best;
+    task->tiling = choice->best_tiling;
+    tiles->slots = patch_of(task, &task->tiling).slots;
+    int64_t stage = stage_bytes(task, &task->tiling, tiles->slots, tiles->planes);
+    int64_t steps = ceil_div(depth_bytes(choice), (int64_t)tiles->planes * PLANE_BYTES);
+    FOR_EACH_VAR (tap, tap_vars(node) & ~task->packing.patch_taps)
+        steps *= node->vars[tap].size;
+    tiles->stages =
+        (int)max64(2, min64(min64(MAX_STAGES, steps), choice->plan->device.shared_bytes / stage));
+    task->tiling.shared_bytes = tiles->stages * stage;
+    task->tiling.detail = tiles;
+    tile_tensor_core_stores(&task->tiling, tiles->warps, task->tiling.tile[task->channel]);
+}
+
+static bool has_few_positions(const Task *task) {
+    double positions = 1;
+    FOR_EACH_VAR (var, position_vars(task))
+        positions *= (double)task->node.vars[var].size;
+    return positions < FEW_POSITIONS;
+}
+
+bool tile_contraction(Plan *plan, Task *task) {
+    Choice choice = {
+        .plan = plan, .task = task, .extents = task_extents(plan, task), .least = INFINITY};
+    /* Tiles shape the sum of moments, which must not depend on how other axes are cut. */
+    FOR_EACH_VAR (var, task->moments.vars ? free_vars(&task->node) & ~task->moments.vars : 0)
+        choice.extents.of[var] = task->node.vars[var].size;
+    choice.trial.planes = choose_planes(&choice);
+    try_tiles(&choice, false);
+    if (!has_few_positions(task)) {
+        Choice menu = choice;
+        menu.least = INFINITY;
+        try_tiles(&menu, true);
+        /* A shape that the menu suits badly, such as a tall and narrow one, keeps its own tile. */
+        if (menu.least * WORTH_A_KERNEL * WORTH_A_KERNEL < choice.least)
+            choice = menu;
+    }
+    ENSURE(plan->cx, choice.least < INFINITY);
+    finish(&choice, task);
+    return true;
+}

@@ -1,0 +1,91 @@
+/* Tiles of a weight gradient, and the parts that its sum is cut into. */
+#include "kernels/correlate/correlate.h"
+
+enum {
+    THREADS = 128,
+    BLOCKS_PER_SM = 2,
+    TILE_UNIT = 32, /* channels that the threads of one position copy at once */
+    MAX_TILE = 128,
+    MAX_STAGES = 4,
+    RESERVED_SHARED_BYTES = 1024, /* that CUDA takes for each block */
+    MAX_WAVES = 2,                /* of blocks, once a sum is cut; this bounds the parts' memory */
+    PART_COST = 512 /* of storing a tile and reading it back, in positions that could be summed */
+};
+
+static bool applies(const Plan *plan, const Task *task) {
+    (void)plan;
+    return task->node.kind == NODE_CORRELATE;
+}
+
+/* The least padding, where a tile also costs a fixed amount for reading the other operand again. */
+static int choose_tile(int64_t channels) {
+    int best = MAX_TILE;
+    for (int tile = MAX_TILE - TILE_UNIT; tile > 0; tile -= TILE_UNIT)
+        if (ceil_div(channels, tile) * (tile + 2 * TILE_UNIT) <
+            ceil_div(channels, best) * (best + 2 * TILE_UNIT))
+            best = tile;
+    return best;
+}
+
+static Tiling shape_tiles(const Task *task, const Extents *extents) {
+    int filter = task->operand_channel[CORRELATE_GRADIENT];
+    Tiling tiling = {.threads = THREADS, .blocks_per_sm = BLOCKS_PER_SM};
+    for (int var = 0; var < task->node.free_count; var++)
+        tiling.tile[var] =
+            var == filter || var == task->channel ? choose_tile(extents->of[var]) : 1;
+    return tiling;
+}
+
+static int64_t count_parts(const Plan *plan, const Task *task) {
+    Extents extents = task_extents(plan, task);
+    Tiling tiling = shape_tiles(task, &extents);
+    int64_t tiles = tiling_blocks(task, &tiling, &extents);
+    int64_t wave = (int64_t)plan->device.multiprocessors * BLOCKS_PER_SM;
+    double positions = 1;
+    FOR_EACH_VAR (var, summed_vars(&task->node))
+        positions *= (double)extents.of[var];
+
+    int64_t best = 1;
+    double least = (double)ceil_div(tiles, wave) * positions;
+    for (int64_t parts = 2; parts * tiles <= MAX_WAVES * wave; parts++) {
+        double each = positions / (double)parts;
+        double cost = (double)ceil_div(parts * tiles, wave) * (each + PART_COST);
+        if (each >= PART_COST && cost < least) {
+            least = cost;
+            best = parts;
+        }
+    }
+    return best;
+}
+
+static bool tile(Plan *plan, Task *task) {
+    Extents extents = task_extents(plan, task);
+    Tiling *tiling = &task->tiling;
+    CorrelateTiles *tiles = NEW(plan->cx, CorrelateTiles);
+    *tiling = shape_tiles(task, &extents);
+    int filters = tiling->tile[task->operand_channel[CORRELATE_GRADIENT]];
+    int columns = tiling->tile[task->channel];
+    int element_bytes = dtype_bytes(plan->graph.dtype);
+    int planes_at_once = TILE_UNIT * element_bytes / PLANE_BYTES;
+    tiles->warps = (Warps){filters / 2 / 16, columns / 2 / 8, 2};
+    tiles->slots = THREADS / planes_at_once;
+
+    int64_t stage =
+        (int64_t)(filters + columns) * element_bytes * plane_pitch(tiles->slots, planes_at_once);
+    int64_t room =
+        (plan->device.shared_bytes + RESERVED_SHARED_BYTES) / BLOCKS_PER_SM - RESERVED_SHARED_BYTES;
+    /* A deep pipeline is worth more than a second block. */
+    tiles->stages = room / stage == MAX_STAGES - 1 ? MAX_STAGES - 1 : MAX_STAGES;
+    tiling->shared_bytes = tiles->stages * stage;
+    tiling->detail = tiles;
+    tile_tensor_core_stores(tiling, tiles->warps, columns);
+    return true;
+}
+
+const Family correlate_family = {.name = "correlate",
+                                 .applies = applies,
+                                 .takes_epilogue = has_no_row_sum,
+                                 .count_parts = count_parts,
+                                 .tile = tile,
+                                 .describe = describe_correlation,
+                                 .write = write_correlation};

@@ -1,0 +1,66 @@
+/* The table of families, and which of them gets a task. */
+#include "kernels/kernel.h"
+
+/* The most particular come first. */
+#define FAMILIES(X)                                                                                \
+    X(cublaslt)                                                                                    \
+    X(contract)                                                                                    \
+    X(correlate)                                                                                   \
+    X(attend)                                                                                      \
+    X(reduce)                                                                                      \
+    X(map)
+
+#define DECLARE(name) extern const Family name##_family;
+#define ADDRESS(name) &name##_family,
+FAMILIES(DECLARE)
+static const Family *const families[] = {FAMILIES(ADDRESS)};
+
+static int number_of(const Family *family) {
+    int number = 0;
+    while (families[number] != family)
+        number++;
+    return number;
+}
+
+static const Family *first_that_applies(const Plan *plan, const Task *task, int from) {
+    for (int i = from; i < COUNT_OF(families); i++)
+        if (families[i]->applies(plan, task))
+            return families[i];
+    fail(plan->cx, INTERNAL_ERROR ": no family of kernels takes '%s'", task_label(task));
+}
+
+const Family *task_family(const Plan *plan, Task *task) {
+    if (!task->family)
+        task->family = first_that_applies(plan, task, 0);
+    return task->family;
+}
+
+void tile_task(Plan *plan, Task *task) {
+    while (!task_family(plan, task)->tile(plan, task))
+        task->family = first_that_applies(plan, task, number_of(task->family) + 1);
+}
+
+static void check_launch_limits(const Plan *plan, const Task *task) {
+    for (int var = 0; var < task->node.var_count; var++)
+        if (task->node.vars[var].size > MAX_POSITIONS)
+            fail_in(plan, task->node.origin, "'%s' has more than %d positions along one axis",
+                    task_label(task), MAX_POSITIONS);
+    Extents extents = task_extents(plan, task);
+    if (task->family->write && tiling_blocks(task, &task->tiling, &extents) > INT32_MAX)
+        fail_in(plan, task->node.origin, "'%s' is too large for one launch; use more ranks",
+                task_label(task));
+}
+
+void tile_tasks(Plan *plan) {
+    int offered[COUNT_OF(families)] = {0};
+    int taken[COUNT_OF(families)] = {0};
+    FOR_EACH (task, plan->tasks) {
+        offered[number_of(task_family(plan, *task))]++;
+        tile_task(plan, *task);
+        taken[number_of((*task)->family)]++;
+        check_launch_limits(plan, *task);
+    }
+    for (int i = 0; i < COUNT_OF(families); i++)
+        if (families[i]->conclude && taken[i])
+            families[i]->conclude(plan, offered[i], taken[i]);
+}

@@ -1,0 +1,93 @@
+/* A family is one way to compute a primitive: all that the planner knows of a kind of kernel.
+ *
+ * Each has a folder here and one under templates/, and a line in family.c. The passes ask it the
+ * questions below, in their order. An answer that is optional may be NULL. */
+#ifndef SPGEN_KERNELS_FAMILY_H
+#define SPGEN_KERNELS_FAMILY_H
+
+#include <spgen/program.h>
+
+#include "plan/plan.h"
+
+typedef struct Kernel Kernel;
+
+/* A contraction's weight, laid out anew at load. */
+typedef struct {
+    Shape shape;
+    const Index *reading[MAX_AXES]; /* the packed tensor's indexes, in the task's variables */
+    const Index *vars[MAX_VARS];    /* the task's variables, in the packed tensor's axes */
+    Vars patch_taps;
+} Packing;
+
+typedef struct {
+    const char *tiles;     /* such as "256 x 96 tile, 3 stages"; may be empty */
+    double flops_per_byte; /* for each byte that a full tile copies to shared memory, or 0 */
+} Assessment;
+
+/* A product that the runtime hands to a library. */
+typedef struct {
+    sp_gemm gemm;
+    BufferList operands;
+} LibraryCall;
+
+struct Family {
+    const char *name;
+    const char *header; /* optional: that its kernels need, such as "spgen/hopper.h" */
+
+    /* On whole shapes, before fusion. The first family that applies gets the task. */
+    bool (*applies)(const Plan *plan, const Task *task);
+
+    /* Optional: whether a map of its results can join its stores. */
+    bool (*takes_epilogue)(const Plan *plan, const Task *task, const Task *map);
+
+    /* Optional. This fixes the order of its sum. */
+    Packing (*pack)(const Plan *plan, const Task *task);
+
+    bool takes_moments; /* of each tile of its results, for a group norm */
+    bool takes_holes;   /* so that its core can run while a halo is on its way */
+
+    /* Optional: among how many blocks each of its sums is shared. */
+    int64_t (*count_parts)(const Plan *plan, const Task *task);
+
+    /* Sets the task's tiling. False passes the task on to the next family that applies, which must
+     * then be able to read the weights as they were packed. */
+    bool (*tile)(Plan *plan, Task *task);
+
+    /* Optional: after all tasks are tiled, of which it was offered some and has taken some. */
+    void (*conclude)(Plan *plan, int offered, int taken);
+
+    /* Optional: its cost, for reports. */
+    Assessment (*assess)(const Plan *plan, const Task *task);
+
+    /* A family has either a library call, or a key and a text: see kernel.h. */
+    const LibraryCall *(*call)(const Task *task);
+    void (*describe)(Kernel *kernel, const Plan *plan);
+    const char *(*write)(Kernel *kernel);
+};
+
+const Family *task_family(const Plan *plan, Task *task);
+
+void tile_task(Plan *plan, Task *task);
+void tile_tasks(Plan *plan);
+
+/* What a launch of a tiled task needs. */
+typedef struct {
+    const char *key; /* all that the kernel's text depends on */
+    BufferList operands;
+    LIST(double) sizes;
+    Kernel *kernel;
+} Launch;
+
+Launch describe_launch(const Plan *plan, const Task *task);
+
+/* How the runtime starts the kernel; it lacks only its entry. */
+sp_kernel kernel_table(const Kernel *kernel);
+
+/* A sentence on its design, which may be empty; and its definition under a name. */
+typedef struct {
+    const char *about, *code;
+} KernelText;
+
+KernelText kernel_text(Kernel *kernel, const char *name);
+
+#endif

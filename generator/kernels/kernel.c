@@ -1,0 +1,87 @@
+/* From a described kernel to its text, and to the table by which the runtime launches it. */
+#include "kernels/kernel.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void append_fields(Context *cx, Fields *all, const Fields *more) {
+    FOR_EACH (field, *more)
+        PUSH(cx, *all, *field);
+}
+
+static Fields all_fields(const Kernel *kernel) {
+    Fields all = {0};
+    append_fields(kernel->cx, &all, &kernel->loop_fields);
+    FOR_EACH (operand, kernel->operands)
+        append_fields(kernel->cx, &all, &operand->fields);
+    append_fields(kernel->cx, &all, &kernel->size_fields);
+    return all;
+}
+
+sp_kernel kernel_table(const Kernel *kernel) {
+    const Task *task = kernel->task;
+    Fields fields = all_fields(kernel);
+    sp_field *sources = NEW_ARRAY(kernel->cx, sp_field, fields.count);
+    for (int i = 0; i < fields.count; i++)
+        sources[i] = fields.items[i].source;
+    sp_kernel table = {.threads = task->tiling.threads,
+                       .shared_bytes = (int)task->tiling.shared_bytes,
+                       .free_count = task->node.free_count,
+                       .var_count = task->node.var_count,
+                       .operand_count = kernel->operands.count,
+                       .flat_tile = task->tiling.flat_tile,
+                       .field_count = fields.count,
+                       .fields = sources};
+    FOR_EACH_VAR (var, free_vars(&task->node))
+        table.tile[var] = task->tiling.tile[var];
+    return table;
+}
+
+/* Neighbours of one type share a line. */
+static const char *declare_fields(const Kernel *kernel) {
+    Fields fields = all_fields(kernel);
+    Text code = {.cx = kernel->cx};
+    for (int i = 0; i < fields.count; i++) {
+        const Field *field = &fields.items[i];
+        bool pointer = field->source.kind == SP_POINTER;
+        if (i && !pointer && !strcmp(field->type, field[-1].type))
+            text_printf(&code, ", %s", field->name);
+        else
+            text_printf(&code, "%s%s%s%s", i ? ";\n" : "", field->type, pointer ? "" : " ",
+                        field->name);
+    }
+    text_add(&code, ";\n");
+    return text_string(&code);
+}
+
+static const char *declare_constants(const Kernel *kernel) {
+    Text list = {.cx = kernel->cx};
+    FOR_EACH (constant, kernel->constants)
+        text_join(&list, ", ",
+                  format(kernel->cx, "%s = %" PRId64, constant->name, constant->number));
+    return text_string(&list);
+}
+
+static void name_origins(Kernel *kernel) {
+    kernel->origins = kernel->point;
+    FOR_EACH_VAR (var, kernel_moving(kernel, free_vars(&kernel->task->node)) & ~kernel->steady)
+        kernel->origins.names[var] = format(kernel->cx, "%s0", kernel->loops[var].name);
+}
+
+KernelText kernel_text(Kernel *kernel, const char *name) {
+    const Task *task = kernel->task;
+    Bindings *bindings = &kernel->bindings;
+    name_origins(kernel);
+    bind_text(bindings, "about", "");
+    bind_text(bindings, "T", dtype_name(kernel->dtype));
+    bind_number(bindings, "element_bytes", dtype_bytes(kernel->dtype));
+    bind_number(bindings, "threads", task->tiling.threads);
+    bind_number(bindings, "row_threads", task->tiling.row_threads);
+    bind_number(bindings, "vector_width", task->channel < 0 ? 1 : VECTOR_WIDTH);
+    bind_text(bindings, "body", task->family->write(kernel));
+    bind_text(bindings, "name", name);
+    bind_number(bindings, "blocks_per_sm", task->tiling.blocks_per_sm);
+    bind_text(bindings, "fields", declare_fields(kernel));
+    bind_text(bindings, "constants", declare_constants(kernel));
+    return (KernelText){bound(bindings, "about").text, render("common/kernel.cu.in", bindings)};
+}

@@ -1,0 +1,226 @@
+/* What the families share: searching for tiles, and writing a kernel.
+ *
+ * A kernel is made in two steps. First it is described, from the plan: whatever follows the size of
+ * the job becomes a field of its argument, and all else goes into its key. Its text is written only
+ * if that key is new. So writing must use nothing that the key lacks: no size, cut, clock or
+ * stride. A family adds to both in its describe().
+ *
+ * In the text, each loop variable is an int under its Loop's name. Capitals are the spec's axes,
+ * constants have longer names in capitals, and templates keep their own locals in lower case. */
+#ifndef SPGEN_KERNELS_KERNEL_H
+#define SPGEN_KERNELS_KERNEL_H
+
+#include "base/text.h"
+#include "kernels/family.h"
+#include "render/render.h"
+
+enum {
+    WARP = 32,
+    PLANE_BYTES = 16,                     /* of a row, in the planes that shared memory holds */
+    MAX_POSITIONS = INT32_MAX - (1 << 24) /* coordinates are ints, and tiles overhang the end */
+};
+
+/* tiles.c */
+int64_t tiling_blocks(const Task *task, const Tiling *tiling, const Extents *extents);
+
+/* Shares `rows` among the variables in `vars`, as powers of two. Returns the least cost. */
+typedef double TileCost(const Task *task, const Tiling *tiling, const Extents *extents,
+                        const void *data);
+double spread_rows(const Task *task, const Extents *extents, Tiling *tiling, Vars vars, int rows,
+                   TileCost *cost, const void *data);
+
+/* For mma.sync: each warp has m x n tiles of 16 x 8, and `columns` warps lie side by side. */
+typedef struct {
+    int m, n, columns;
+} Warps;
+
+int warps_rows(Warps warps, int threads);
+
+/* The sums leave through shared memory, 16 rows of each warp at a time. */
+void tile_tensor_core_stores(Tiling *tiling, Warps warps, int columns);
+
+/* The rows from one plane of shared memory to the next, if `planes` of them are copied at once. */
+int plane_pitch(int rows, int planes);
+
+/* For Family.takes_epilogue, where no block has a whole row. */
+bool has_no_row_sum(const Plan *plan, const Task *task, const Task *map);
+
+typedef struct {
+    const char *name;
+    int64_t size; /* 0 if it follows the size of the job */
+    bool fixed;   /* every launch has all of [0, size); else its range is an argument */
+} Loop;
+
+/* What the variables stand for in some piece of code: a primary expression, or else a number. */
+typedef struct {
+    const char *names[MAX_VARS];
+    int64_t values[MAX_VARS];
+} Point;
+
+typedef struct {
+    const char *type, *name;
+    sp_field source;
+} Field;
+
+typedef LIST(Field) Fields;
+
+typedef struct {
+    Buffer *buffer;
+    const char *name;
+    bool written;
+    Fields fields;                                    /* its pointer first */
+    const char *strides[MAX_AXES], *wheels[MAX_AXES]; /* their spellings, once they are used */
+} Operand;
+
+/* A number of the layer's that its kernel takes as an argument. */
+typedef struct {
+    const void *of; /* with `which`, tells it from others that happen to be equal */
+    int which;
+    double value;
+    const char *text;
+} Size;
+
+struct Kernel {
+    Context *cx;
+    const Task *task;
+    DType dtype;
+    Loop loops[MAX_VARS];
+    Point point;   /* each variable under its name; one that is always 0 is that number */
+    Point origins; /* where the block's tile starts */
+    Vars steady;   /* of which a block has one value, under the variable's own name */
+    Vars used;     /* by any access or index */
+
+    LIST(Operand) operands;
+    LIST(Size) sizes;
+    Fields loop_fields, size_fields;
+    Constants constants;
+    Text key;
+    bool described;
+
+    bool all_live; /* the latest kernel_row() is always inside the range */
+
+    /* For templates: T (the dtype), element_bytes, threads, row_threads, vector_width, and the
+     * traits. A family's write() renders the kernel's body, and should bind `about`. */
+    Bindings bindings;
+};
+
+/* describe.c. A trait is a number that goes into the key, and that templates see. A fact goes into
+ * the key alone, for what write() reads from the task. */
+void kernel_trait(Kernel *kernel, const char *name, int64_t value);
+void kernel_fact(Kernel *kernel, const char *pattern, ...) PRINTF_LIKE(2, 3);
+
+/* Makes a number an argument, and spells it. `kind` is SP_SIZE, SP_DIVISOR, SP_FLOAT or SP_DOUBLE.
+ * Only describe() may add one; write() finds it again by `of` and `which`. */
+const char *kernel_size(Kernel *kernel, sp_field_kind kind, const char *name, Size size);
+const char *kernel_find_size(const Kernel *kernel, const void *of, int which);
+
+/* Declares a constant, whose name is `name` in capitals, and returns that. */
+const char *kernel_constant(Kernel *kernel, const char *name, int64_t value);
+
+Operand *kernel_operand(const Kernel *kernel, const Tensor *tensor);
+
+/* names.c */
+void name_loops(Kernel *kernel);
+void name_operands(Kernel *kernel, const Plan *plan);
+const char *axis_name(Context *cx, char letter);
+const char *expr_noun(Context *cx, ExprKind kind);
+
+/* "raw", "second_raw", "third_raw" */
+const char *ordinal(Context *cx, int number, const char *noun);
+
+/* loops.c. The bounds of a variable in this launch: numbers where they are the same in all. */
+const char *kernel_lo(const Kernel *kernel, int var);
+const char *kernel_hi(const Kernel *kernel, int var);
+const char *kernel_length(const Kernel *kernel, int var);
+const char *kernel_count(const Kernel *kernel, Vars vars, bool wide);
+
+/* Those of `vars` that are not always 0. */
+Vars kernel_moving(const Kernel *kernel, Vars vars);
+
+/* These three declare variables, but of `vars` only those in `needed`, so that none is unused.
+ *
+ * The first takes apart `block`, an unsigned number of a tile. It declares the tile's origins, and
+ * `row_tile`, the tile's number among the flattened variables if there are any. */
+const char *kernel_origins(const Kernel *kernel, const char *block);
+
+/* For row number `row` of the block's tile; also `live`, whether that row is inside the launch's
+ * range, unless it always is. */
+const char *kernel_row(Kernel *kernel, Vars vars, Vars needed, const char *row);
+
+/* For point number `flat` of their ranges, the last variable fastest. */
+const char *kernel_unflatten(const Kernel *kernel, Vars vars, Vars needed, const char *flat,
+                             bool wide);
+
+/* An expression for the next digit of the unsigned variable `digits`, counted from the range's
+ * start. */
+const char *kernel_next_digit(const Kernel *kernel, int var, const char *digits, bool wide);
+
+/* The variables that the terms use, and those that the stores do. */
+Vars kernel_term_vars(const Kernel *kernel);
+Vars kernel_store_vars(const Kernel *kernel);
+
+/* sums.c. For a long sum, which blocks may share: binds `counter`, the type that numbers its
+ * points, and summed_range, which declares `first` and `end`, the block's share of them. Returns
+ * whether that type has 64 bits. */
+void describe_summed_range(Kernel *kernel, const Plan *plan);
+bool bind_summed_range(Kernel *kernel);
+
+/* Binds `fold`, which adds the terms at one point to the arrays named after `noun`; `real`, their
+ * type; and `raws`, a list with the `prefix` and `number` of each. */
+void bind_fold(Kernel *kernel, const char *noun);
+
+/* address.c */
+typedef struct {
+    const char *address; /* a pointer to the element */
+    const char *inside;  /* the conditions of its guards; empty if it has none */
+    const char *dtype;
+} Reference;
+
+Reference kernel_reference(Kernel *kernel, const Access *access, const Point *point);
+const char *kernel_index(Kernel *kernel, const Index *index, const Point *point);
+
+/* "a && b", without whichever is empty. */
+const char *both(Context *cx, const char *a, const char *b);
+
+/* values.c: code that computes expressions at one position, for the vector of channels from C on.
+ */
+typedef struct {
+    const Expr *expr;
+    const char *text;
+} Known;
+
+typedef struct {
+    Kernel *kernel;
+    bool wide;                /* in f64 */
+    LIST(Known) known;        /* what enclosing code has computed */
+    LIST(const char *) names; /* and the names that it has taken */
+} Scope;
+
+/* Wraps the statements that `use` gives for the values, which are C expressions for element i. */
+typedef const char *Use(const Scope *scope, const char *const *values, const void *data);
+const char *scope_elements(const Scope *scope, const Expr *const *exprs, int count, Use *use,
+                           const void *data);
+
+/* Computes, where `live` allows, a value that is the same for the whole row; later code uses it. */
+const char *scope_define(Scope *scope, const Expr *expr);
+const char *scope_fresh_name(Scope *scope, const char *noun);
+bool scope_varies(const Scope *scope, const Expr *expr);
+
+/* "C + i < 3" if the last vector of a row is partial, else empty. */
+const char *element_guard(const Kernel *kernel);
+
+/* The variables as element i sees them. */
+Point element_point(const Kernel *kernel);
+
+/* epilogue.c: the stores of one row, by the tiling's row_threads. It wants the row's variables, C0
+ * and `live` declared. `raw` is code that, given C, declares the arrays raw and second_raw. */
+const char *kernel_epilogue(Kernel *kernel, const char *raw);
+
+/* Those that take a value for each element, and not a tile's moments. */
+int element_stores(const Task *task);
+
+/* tile_stores.c: the traits m, n, warp_columns and columns; and the code that stores `acc`. */
+void describe_warps(Kernel *kernel, Warps warps);
+const char *kernel_tile_stores(Kernel *kernel);
+
+#endif

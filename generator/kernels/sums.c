@@ -1,0 +1,61 @@
+/* Sums that threads fold term by term, and long sums that several blocks share. */
+#include "kernels/kernel.h"
+
+static const char *fold_terms(const Scope *scope, const char *const *values, const void *noun) {
+    const Node *node = &scope->kernel->task->node;
+    Text code = {.cx = scope->kernel->cx};
+    for (int i = 0; i < node->term_count; i++) {
+        const char *total = format(code.cx, "%s[i]", ordinal(code.cx, i, noun));
+        if (node->fold == FOLD_MAX)
+            text_printf(&code, "%s = sp_max_%s(%s, %s);\n", total, scope->wide ? "f64" : "nan",
+                        total, values[i]);
+        else
+            text_printf(&code, "%s += %s;\n", total, values[i]);
+    }
+    return text_string(&code);
+}
+
+static const char *fold_moments(const Scope *scope, const char *const *values, const void *data) {
+    (void)data;
+    bind_text(&scope->kernel->bindings, "term", values[0]);
+    bind_text(&scope->kernel->bindings, "at", "[i]");
+    return render_part("common/sums.cu.in", "moments", &scope->kernel->bindings);
+}
+
+void bind_fold(Kernel *kernel, const char *noun) {
+    const Node *node = &kernel->task->node;
+    bool moments = node->fold == FOLD_MOMENTS;
+    Scope scope = {.kernel = kernel, .wide = !moments && task_is_f64(kernel->task)};
+    const char *fold = scope_elements(&scope, node->terms, node->term_count,
+                                      moments ? fold_moments : fold_terms, noun);
+    Items raws = {0};
+    for (int i = 0; i < (moments ? 2 : node->term_count); i++) {
+        Bindings *raw = add_item(kernel->cx, &raws);
+        bind_text(raw, "prefix", ordinal(kernel->cx, i, ""));
+        bind_number(raw, "number", i);
+    }
+    bind_items(&kernel->bindings, "raws", raws);
+    bind_text(&kernel->bindings, "fold", fold);
+    bind_text(&kernel->bindings, "real", scope.wide ? "double" : "float");
+    bind_number(&kernel->bindings, "moments", moments);
+}
+
+void describe_summed_range(Kernel *kernel, const Plan *plan) {
+    const Task *task = kernel->task;
+    double count = 1;
+    FOR_EACH_VAR (var, summed_vars(&task->node))
+        count *= (double)task->node.vars[var].size;
+    kernel_trait(kernel, "wide_count", count > INT32_MAX / 2 || plan->options.wide_offsets);
+    kernel_fact(kernel, "parts along %d", task->parts.var);
+}
+
+bool bind_summed_range(Kernel *kernel) {
+    const Task *task = kernel->task;
+    Bindings *bindings = &kernel->bindings;
+    bool wide = bound(bindings, "wide_count").number;
+    bind_text(bindings, "counter", wide ? "int64_t" : "int");
+    bind_text(bindings, "count", kernel_count(kernel, summed_vars(&task->node), wide));
+    bind_text(bindings, "part", task->parts.var < 0 ? "" : kernel->loops[task->parts.var].name);
+    bind_text(bindings, "summed_range", render_part("common/sums.cu.in", "range", bindings));
+    return wide;
+}

@@ -1,0 +1,274 @@
+/* Expressions as statements. A thread takes a vector of channels at once: tensors that lie along
+ * them are loaded as vectors first, and then a loop over the elements does the arithmetic. */
+#include <string.h>
+
+#include "kernels/kernel.h"
+
+enum { MAX_INLINE_LENGTH = 60 };
+
+typedef struct {
+    const char *text;
+    int precedence; /* of its outermost operator: 0 for none, then as in C */
+} Value;
+
+typedef struct {
+    Scope scope;
+    ExprList shared;  /* used more than once, so given a name */
+    const char *live; /* a condition on all loads */
+    Text loads, statements;
+} Writer;
+
+static bool is_taken(const Scope *scope, const char *name) {
+    FOR_EACH (taken, scope->names)
+        if (!strcmp(*taken, name))
+            return true;
+    return false;
+}
+
+const char *scope_fresh_name(Scope *scope, const char *noun) {
+    Context *cx = scope->kernel->cx;
+    const char *name = noun;
+    for (int number = 2; is_taken(scope, name); number++)
+        name = format(cx, "%s_%d", noun, number);
+    PUSH(cx, scope->names, name);
+    return name;
+}
+
+static const char *known_text(const Scope *scope, const Expr *expr) {
+    FOR_EACH (known, scope->known)
+        if (known->expr == expr)
+            return known->text;
+    return NULL;
+}
+
+bool scope_varies(const Scope *scope, const Expr *expr) {
+    Context *cx = scope->kernel->cx;
+    int channel = scope->kernel->task->channel;
+    ExprList parts = {0};
+    expr_collect(cx, expr, &parts);
+    bool *varies = NEW_ARRAY(cx, bool, parts.count);
+    for (int i = 0; i < parts.count; i++) {
+        const Expr *part = parts.items[i];
+        Vars vars = part->access ? access_vars(part->access) : part->index ? part->index->vars : 0;
+        varies[i] = part->kind == EXPR_RAW || has_var(vars, channel);
+        for (int j = 0; j < i && part->kind != EXPR_ROW_SUM; j++)
+            for (int arg = 0; arg < COUNT_OF(part->args); arg++)
+                varies[i] |= varies[j] && part->args[arg] == parts.items[j];
+    }
+    return varies[parts.count - 1];
+}
+
+const char *element_guard(const Kernel *kernel) {
+    int channel = kernel->task->channel;
+    if (channel < 0 || kernel->loops[channel].size % VECTOR_WIDTH == 0)
+        return "";
+    return format(kernel->cx, "C + i < %s", kernel_hi(kernel, channel));
+}
+
+Point element_point(const Kernel *kernel) {
+    Point point = kernel->point;
+    if (kernel->task->channel >= 0)
+        point.names[kernel->task->channel] = "(C + i)";
+    return point;
+}
+
+/* A load bears its operand's name. */
+static const char *name_value(Writer *writer, const Expr *expr) {
+    const Kernel *kernel = writer->scope.kernel;
+    return scope_fresh_name(&writer->scope, expr->access
+                                                ? kernel_operand(kernel, expr->access->tensor)->name
+                                                : expr_noun(kernel->cx, expr->kind));
+}
+
+static const char *define(Writer *writer, Text *code, const Expr *expr, const char *text) {
+    const char *name = name_value(writer, expr);
+    text_printf(code, "const %s %s = %s;\n", writer->scope.wide ? "double" : "float", name, text);
+    return name;
+}
+
+static const char *scalar_load(Writer *writer, Text *code, const Expr *load, Point point,
+                               const char *condition) {
+    Kernel *kernel = writer->scope.kernel;
+    Context *cx = kernel->cx;
+    Reference at = kernel_reference(kernel, load->access, &point);
+    const char *text = load->access->tensor->dtype == DTYPE_F64
+                           ? format(cx, "*(%s)", at.address)
+                           : format(cx, "sp_load_%s(%s)", at.dtype, at.address);
+    condition = both(cx, condition, at.inside);
+    if (condition[0])
+        text = format(cx, "%s ? %s : %s", condition, text, spell_real(cx, load->value, false));
+    return define(writer, code, load, text);
+}
+
+static const char *vector_load(Writer *writer, const Expr *load) {
+    Kernel *kernel = writer->scope.kernel;
+    Reference at = kernel_reference(kernel, load->access, &kernel->point);
+    Bindings bindings = {.cx = kernel->cx};
+    const char *name = name_value(writer, load);
+    bind_text(&bindings, "name", name);
+    bind_text(&bindings, "T", at.dtype);
+    bind_text(&bindings, "address", at.address);
+    bind_text(&bindings, "inside", at.inside);
+    bind_text(&bindings, "fill", spell_real(kernel->cx, load->value, false));
+    text_add(&writer->loads, render_part("common/epilogue.cu.in", "load", &bindings));
+    return format(kernel->cx, writer->scope.wide ? "(double)%s[i]" : "%s[i]", name);
+}
+
+static const char *write_load(Writer *writer, const Expr *load) {
+    const Kernel *kernel = writer->scope.kernel;
+    switch (access_pattern(load->access, kernel->task->channel)) {
+    case VECTOR_UNIFORM:
+        return scalar_load(writer, &writer->loads, load, kernel->point, writer->live);
+    case VECTOR_CONTIGUOUS: return vector_load(writer, load);
+    default:
+        return scalar_load(writer, &writer->statements, load, element_point(kernel),
+                           element_guard(kernel));
+    }
+}
+
+static Value write_leaf(Writer *writer, const Expr *expr) {
+    Kernel *kernel = writer->scope.kernel;
+    Context *cx = kernel->cx;
+    bool wide = writer->scope.wide;
+    Point point = element_point(kernel);
+    switch (expr->kind) {
+    case EXPR_CONST: return (Value){spell_real(cx, expr->value, wide), expr->value < 0};
+    case EXPR_SIZE:
+        return (Value){format(cx, "%s%s", !wide && task_is_f64(kernel->task) ? "(float)" : "",
+                              kernel_find_size(kernel, expr, 0)),
+                       0};
+    case EXPR_RAW: return (Value){format(cx, "%s[i]", ordinal(cx, expr->raw, "raw")), 0};
+    case EXPR_INDEX:
+        return (Value){format(cx, "(%s)(%s)", wide ? "double" : "float",
+                              kernel_index(kernel, expr->index, &point)),
+                       0};
+    default: return (Value){write_load(writer, expr), 0};
+    }
+}
+
+/* `x`, `y` and `z` stand for the arguments, and a capital for one that may need brackets. */
+typedef struct {
+    const char *in_f32, *in_f64;
+    int precedence;
+} Form;
+
+static Form form_of(const Scope *scope, ExprKind kind) {
+    static const Form forms[] = {
+        [EXPR_NEG] = {"-$X", NULL, 1},
+        [EXPR_EXP] = {"expf($x)", "exp($x)", 0},
+        [EXPR_LOG] = {"logf($x)", "log($x)", 0},
+        [EXPR_ERF] = {"erff($x)", "erf($x)", 0},
+        [EXPR_TANH] = {"tanhf($x)", "tanh($x)", 0},
+        [EXPR_RSQRT] = {"sp_rsqrt($x)", "(1.0 / sqrt($x))", 0},
+        [EXPR_SIGMOID] = {"sp_sigmoid($x)", "(1.0 / (1.0 + exp(-($x))))", 0},
+        [EXPR_ADD] = {"$X + $Y", NULL, 3},
+        [EXPR_SUB] = {"$X - $Y", NULL, 3},
+        [EXPR_MUL] = {"$X * $Y", NULL, 2},
+        [EXPR_DIV] = {"$X / $Y", NULL, 2},
+        [EXPR_MIN] = {"sp_min_nan($x, $y)", "sp_min_f64($x, $y)", 0},
+        [EXPR_MAX] = {"sp_max_nan($x, $y)", "sp_max_f64($x, $y)", 0},
+        [EXPR_LESS] = {"(float)($x < $y)", "(double)($x < $y)", 0},
+        [EXPR_EQUAL] = {"(float)($x == $y)", "(double)($x == $y)", 0},
+        [EXPR_SELECT] = {"($x != 0 ? $y : $z)", NULL, 0},
+    };
+    DType dtype = scope->kernel->dtype;
+    if (kind == EXPR_ROUND)
+        return (Form){format(scope->kernel->cx, "sp_round_%s($x)", dtype_name(dtype)), NULL, 0};
+    if (kind == EXPR_SIGMOID && dtype != DTYPE_F32) /* its error is far below 16 bits' rounding */
+        return (Form){"sp_fast_sigmoid($x)", forms[kind].in_f64, 0};
+    ENSURE(scope->kernel->cx, forms[kind].in_f32 != NULL);
+    return forms[kind];
+}
+
+/* Floating point does not associate, so a right operand keeps its brackets among equals. */
+static Value fill_in(const Scope *scope, Form form, const Value *args) {
+    Text text = {.cx = scope->kernel->cx};
+    for (const char *c = scope->wide && form.in_f64 ? form.in_f64 : form.in_f32; *c; c++) {
+        if (*c != '$') {
+            text_append(&text, c, 1);
+            continue;
+        }
+        bool operand = *++c < 'x';
+        Value arg = args[*c - (operand ? 'X' : 'x')];
+        bool leads = *c == 'X' && form.precedence > 1;
+        bool brackets = operand && arg.precedence >= form.precedence + leads;
+        text_printf(&text, brackets ? "(%s)" : "%s", arg.text);
+    }
+    return (Value){text_string(&text), form.precedence};
+}
+
+static bool contains(const ExprList *list, const Expr *expr) {
+    FOR_EACH (item, *list)
+        if (*item == expr)
+            return true;
+    return false;
+}
+
+static Value write_expr(Writer *writer, const Expr *expr) {
+    Context *cx = writer->scope.kernel->cx;
+    const char *name = known_text(&writer->scope, expr);
+    if (name)
+        return (Value){name, 0};
+    ENSURE(cx, expr->kind != EXPR_ROW_SUM);
+    Value args[COUNT_OF(expr->args)] = {0};
+    for (int i = 0; i < COUNT_OF(args) && expr->args[i]; i++)
+        args[i] = write_expr(writer, expr->args[i]);
+    Value value = expr->args[0] ? fill_in(&writer->scope, form_of(&writer->scope, expr->kind), args)
+                                : write_leaf(writer, expr);
+    if (expr->args[0] &&
+        (contains(&writer->shared, expr) || strlen(value.text) > MAX_INLINE_LENGTH))
+        value = (Value){define(writer, &writer->statements, expr, value.text), 0};
+    if (!value.precedence)
+        PUSH(cx, writer->scope.known, (Known){expr, value.text});
+    return value;
+}
+
+static void find_shared(Writer *writer, const Expr *expr, ExprList *seen) {
+    Context *cx = writer->scope.kernel->cx;
+    if (contains(seen, expr)) {
+        PUSH(cx, writer->shared, expr);
+        return;
+    }
+    PUSH(cx, *seen, expr);
+    for (int i = 0; i < COUNT_OF(expr->args) && expr->args[i] && !known_text(&writer->scope, expr);
+         i++)
+        find_shared(writer, expr->args[i], seen);
+}
+
+static Writer start_writer(const Scope *scope, const Expr *const *exprs, int count,
+                           const char *live) {
+    Context *cx = scope->kernel->cx;
+    Writer writer = {.scope = *scope, .live = live, .loads.cx = cx, .statements.cx = cx};
+    writer.scope.known.capacity = writer.scope.known.count; /* so that they grow into copies */
+    writer.scope.names.capacity = writer.scope.names.count;
+    ExprList seen = {0};
+    for (int i = 0; i < count; i++)
+        find_shared(&writer, exprs[i], &seen);
+    return writer;
+}
+
+const char *scope_elements(const Scope *scope, const Expr *const *exprs, int count, Use *use,
+                           const void *data) {
+    Context *cx = scope->kernel->cx;
+    Writer writer = start_writer(scope, exprs, count, "");
+    const char **values = NEW_ARRAY(cx, const char *, count);
+    for (int i = 0; i < count; i++)
+        values[i] = write_expr(&writer, exprs[i]).text;
+    text_add(&writer.statements, use(scope, values, data));
+    Bindings *bindings = &scope->kernel->bindings;
+    bind_text(bindings, "loads", text_string(&writer.loads));
+    bind_text(bindings, "statements", text_string(&writer.statements));
+    return render_part("common/epilogue.cu.in", "elements", bindings);
+}
+
+const char *scope_define(Scope *scope, const Expr *expr) {
+    Context *cx = scope->kernel->cx;
+    if (known_text(scope, expr))
+        return "";
+    Writer writer = start_writer(scope, &expr, 1, scope->kernel->all_live ? "" : "live");
+    PUSH(cx, writer.shared, expr);
+    const char *name = write_expr(&writer, expr).text;
+    PUSH(cx, scope->known, (Known){expr, name});
+    scope->names = writer.scope.names;
+    return format(cx, "%s%s", text_string(&writer.loads), text_string(&writer.statements));
+}

@@ -1,0 +1,172 @@
+/* <spgen/generator.h>: the pipeline behind a handle, with failures turned into statuses. */
+#include <spgen/generator.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "emit/emit.h"
+#include "pipeline/pipeline.h"
+#include "spec/spec.h"
+
+struct sp_generated {
+    Context *cx;
+    bool failed;
+    SpecReport report;
+    Program *program;
+    sp_kernel_source *kernels;
+    Sources sources;
+};
+
+typedef struct {
+    sp_generated *result;
+    const sp_generator_options *options;
+    int index;
+} Job;
+
+static sp_status attempt(void (*body)(Context *, void *), Job job) {
+    Context *cx = job.result->cx;
+    job.result->failed = !context_try(cx, body, &job);
+    if (!job.result->failed)
+        return SP_OK;
+    switch (context_failure(cx)) {
+    case FAILURE_INPUT: return SP_ERROR_ARGUMENT;
+    case FAILURE_MEMORY: return SP_ERROR_MEMORY;
+    default: return SP_ERROR_INTERNAL;
+    }
+}
+
+/* The result outlives the caller's strings. */
+static const char *copy_of(Context *cx, const char *text) {
+    return text ? format(cx, "%s", text) : NULL;
+}
+
+static StringList list_of(Context *cx, const char *const *texts) {
+    StringList list = {0};
+    for (; texts && *texts; texts++) {
+        const char *copy = copy_of(cx, *texts);
+        PUSH(cx, list, copy);
+    }
+    return list;
+}
+
+static Graph *load(Context *cx, const sp_generator_options *given, SpecReport *report) {
+    if (!given || (!given->path && !given->text))
+        fail(cx, "generating takes a spec's path or its text");
+    const SpecOptions options = {.defines = list_of(cx, given->defines),
+                                 .dtype = copy_of(cx, given->dtype),
+                                 .ranks = copy_of(cx, given->ranks),
+                                 .chunk_dim = copy_of(cx, given->chunk_dim),
+                                 .name = copy_of(cx, given->name),
+                                 .exported = given->exported,
+                                 .backward = given->backward,
+                                 .frozen = list_of(cx, given->frozen),
+                                 .probes = list_of(cx, given->probes),
+                                 .shapes = list_of(cx, given->shapes),
+                                 .whole_ports = given->whole_ports};
+    const char *path = copy_of(cx, given->path ? given->path : "spec.yaml");
+    return given->text
+               ? spec_load_bytes(cx, path, given->text, strlen(given->text), &options, report)
+               : spec_load(cx, path, &options, report);
+}
+
+static void generate(Context *cx, void *data) {
+    const Job *job = data;
+    sp_generated *result = job->result;
+    Graph *graph = load(cx, job->options, &result->report);
+    PlanOptions choices = plan_options_for(cx, job->options->arch);
+    choices.wide_offsets = job->options->wide_offsets;
+    choices.generated_gemm = job->options->generated_gemm;
+    Program *program = program_build(plan_build(graph, &choices));
+    result->kernels = NEW_ARRAY(cx, sp_kernel_source, program->kernels.count);
+    for (int i = 0; i < program->kernels.count; i++) {
+        ProgramKernel *kernel = (ProgramKernel *)program->kernels.items[i]->table;
+        result->kernels[i] =
+            (sp_kernel_source){.key = kernel->key,
+                               .name = format(cx, "spgen_%s", kernel->first_task->family->name),
+                               .launch = &kernel->table};
+    }
+    result->program = program;
+}
+
+sp_status sp_generate(sp_generated **result, const sp_generator_options *options) {
+    if (!result)
+        return SP_ERROR_ARGUMENT;
+    Context *cx = context_create();
+    *result = cx ? calloc(1, sizeof **result) : NULL;
+    if (!*result) {
+        context_destroy(cx);
+        return SP_ERROR_MEMORY;
+    }
+    (*result)->cx = cx;
+    return attempt(generate, (Job){*result, options, 0});
+}
+
+void sp_generated_destroy(sp_generated *result) {
+    if (result)
+        context_destroy(result->cx);
+    free(result);
+}
+
+const char *sp_generated_error(const sp_generated *result) {
+    return !result ? "error: out of memory" : result->failed ? context_error(result->cx) : "";
+}
+
+const char *sp_generated_note(const sp_generated *result, int index) {
+    const Plan *plan = result && result->program ? result->program->plan : NULL;
+    return plan && index >= 0 && index < plan->notes.count ? plan->notes.items[index] : NULL;
+}
+
+const char *sp_generated_file(const sp_generated *result, int index) {
+    return result && index >= 0 && index < result->report.files.count
+               ? result->report.files.items[index]
+               : NULL;
+}
+
+const sp_program *sp_generated_program(const sp_generated *result) {
+    return result && result->program ? &result->program->tables : NULL;
+}
+
+int sp_generated_kernel_count(const sp_generated *result) {
+    return result && result->program ? result->program->kernels.count : 0;
+}
+
+static void write_kernel(Context *cx, void *data) {
+    const Job *job = data;
+    const Program *program = job->result->program;
+    if (job->index < 0 || job->index >= program->kernels.count)
+        fail(cx, "the program has no kernel %d", job->index);
+    sp_kernel_source *kernel = &job->result->kernels[job->index];
+    if (!kernel->source)
+        kernel->source =
+            emit_kernel(program, program->kernels.items[job->index]->table, kernel->name);
+}
+
+sp_status sp_generated_kernel(sp_generated *result, int index, bool with_source,
+                              sp_kernel_source *kernel) {
+    if (!sp_generated_program(result) || !kernel)
+        return SP_ERROR_ARGUMENT;
+    bool exists = index >= 0 && index < sp_generated_kernel_count(result);
+    sp_status status =
+        with_source || !exists ? attempt(write_kernel, (Job){result, NULL, index}) : SP_OK;
+    if (status != SP_OK)
+        return status;
+    *kernel = result->kernels[index];
+    kernel->source = with_source ? kernel->source : NULL;
+    return SP_OK;
+}
+
+static void write_files(Context *cx, void *data) {
+    sp_generated *result = ((const Job *)data)->result;
+    (void)cx;
+    if (!result->sources.source)
+        result->sources = emit_sources(result->program);
+}
+
+sp_status sp_generated_files(sp_generated *result, const char **header, const char **source) {
+    if (!sp_generated_program(result) || !header || !source)
+        return SP_ERROR_ARGUMENT;
+    sp_status status = attempt(write_files, (Job){result, NULL, 0});
+    *header = result->sources.header;
+    *source = result->sources.source;
+    return status;
+}

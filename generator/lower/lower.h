@@ -1,0 +1,16 @@
+/* The passes that see only whole shapes. They fix where values are rounded, and the order of each
+ * sum that stays within a rank. */
+#ifndef SPGEN_LOWER_LOWER_H
+#define SPGEN_LOWER_LOWER_H
+
+#include "kernels/family.h"
+
+void import_nodes(Plan *plan);
+void align_operands(Plan *plan);
+void time_stream(Plan *plan);
+void fuse_tasks(Plan *plan);
+void settle_stream(Plan *plan);
+void copy_fleeting_inputs(Plan *plan);
+void pack_weights(Plan *plan);
+
+#endif

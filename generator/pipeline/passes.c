@@ -1,0 +1,69 @@
+/* The passes, in their order. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "pipeline/pipeline.h"
+
+#define PASS(function)                                                                             \
+    { #function, function }
+
+static const struct {
+    const char *name;
+    void (*run)(Plan *);
+} passes[] = {
+    /* lower/ */
+    PASS(import_nodes),
+    PASS(align_operands),
+    PASS(time_stream),
+    PASS(fuse_tasks),
+    PASS(settle_stream),
+    PASS(copy_fleeting_inputs),
+    PASS(pack_weights),
+
+    /* place/ */
+    PASS(place_tasks),
+    PASS(take_moments_early),
+    PASS(split_long_sums),
+    PASS(derive_moves),
+    PASS(find_kept_positions),
+
+    /* schedule/, and kernels/ for the tiles */
+    PASS(lay_out_buffers),
+    PASS(tile_tasks),
+    PASS(order_tasks),
+    PASS(schedule_steps),
+    PASS(allocate_memory),
+    PASS(verify_plan),
+};
+
+int pass_named(Context *cx, const char *name) {
+    Text known = {.cx = cx};
+    for (int i = 0; i < COUNT_OF(passes); i++) {
+        if (!strcmp(passes[i].name, name))
+            return i;
+        text_join(&known, ", ", passes[i].name);
+    }
+    fail(cx, "there is no pass '%s'; the passes are %s", name, text_string(&known));
+}
+
+Plan *plan_until(const Graph *graph, const PlanOptions *options, Mesh mesh, int last_pass) {
+    Plan *plan = plan_start(graph, options, mesh);
+    for (int i = 0; i <= last_pass; i++)
+        passes[i].run(plan);
+    return plan;
+}
+
+Plan *plan_on_mesh(const Graph *graph, const PlanOptions *options, Mesh mesh) {
+    return plan_until(graph, options, mesh, COUNT_OF(passes) - 1);
+}
+
+PlanOptions plan_options_for(Context *cx, const char *arch) {
+    if (!arch)
+        return (PlanOptions){0};
+    char *suffix = NULL;
+    long number = strncmp(arch, "sm_", 3) ? 0 : strtol(arch + 3, &suffix, 10);
+    if (number < 80 || number > 999 || (*suffix && (!strchr("af", *suffix) || suffix[1])))
+        fail(cx, "'%s' is not an architecture from sm_80 on, such as sm_90 or sm_90a", arch);
+    return (PlanOptions){.arch = (int)number, .arch_specific = *suffix == 'a'};
+}

@@ -1,0 +1,108 @@
+/* Group-norm statistics taken in the convolution that produces the tensor. Each block leaves the
+ * moments of its tile, and the reduction adds those up instead of reading the tensor again. */
+#include "place/place.h"
+
+/* For each of the reduction's variables, the producer's that runs along the same axis, or -1. */
+typedef struct {
+    int of[MAX_VARS];
+} Counterparts;
+
+static int find_store(const Task *producer, const Tensor *tensor) {
+    int store = 0;
+    while (producer->node.stores[store].access->tensor != tensor)
+        store++;
+    return store;
+}
+
+/* Whether both run over the same elements on every rank. */
+static bool match_points(const Task *reduction, const Task *producer, Counterparts *theirs) {
+    const Access *read = reduction->node.terms[0]->access;
+    const Access *store = producer->node.stores[find_store(producer, read->tensor)].access;
+    uint32_t covered = 0;
+    for (int var = 0; var < reduction->node.var_count; var++) {
+        int axis = store_axis(read, var);
+        int other = theirs->of[var] = store_var(store, axis);
+        if (axis < 0 && var < reduction->node.free_count)
+            continue; /* it numbers the ranks' parts */
+        if (other < 0 || store_var(read, axis) != var ||
+            reduction->place.work.along[var] != producer->place.work.along[other] ||
+            (var == reduction->channel) != (other == producer->channel))
+            return false;
+        covered |= 1U << other;
+    }
+    return covered == (1U << producer->node.free_count) - 1;
+}
+
+static Task *willing_producer(const Plan *plan, const Task *reduction) {
+    const Node *node = &reduction->node;
+    if (node->fold != FOLD_MOMENTS || node->terms[0]->kind != EXPR_LOAD ||
+        node->var_count == node->free_count || reduction->channel < 0)
+        return NULL;
+    Task *producer = buffer_of(plan, node->terms[0]->access->tensor)->producer;
+    bool willing = producer && task_family(plan, producer)->takes_moments &&
+                   !producer->moments.vars && producer->node.store_count + 2 <= MAX_STORES &&
+                   producer->reads.count + producer->node.store_count <= MAX_OPERANDS &&
+                   producer->stream.clock == reduction->stream.clock &&
+                   producer->node.phase == node->phase;
+    return willing ? producer : NULL;
+}
+
+/* A tile's number is where it starts, over its length. Neighbouring ranks may share a number, which
+ * is harmless, since each reads only its own. */
+static const Cut *number_tiles(Context *cx, const Cut *cut, int64_t tile) {
+    CutBuilder builder = {.cx = cx, .mesh_axis = cut->mesh_axis};
+    for (int part = 0; part < cut->parts; part++) {
+        int64_t first = cut_span(cut, part).lo / tile;
+        cut_add_part(&builder,
+                     &(Span){first, first + ceil_div(span_length(cut_span(cut, part)), tile)}, 1);
+    }
+    return cut_finish(&builder);
+}
+
+static void hand_over(Plan *plan, Task *reduction, Task *producer, const Counterparts *theirs) {
+    Context *cx = plan->cx;
+    Node *node = &reduction->node;
+    const Expr *value = producer->node.stores[producer->moments.store].value;
+    Shape shape = {0};
+    const Index *writing[MAX_AXES] = {0};
+    const Index *reading[MAX_AXES] = {0};
+    for (int var = 0; var < node->var_count; var++) {
+        if (theirs->of[var] < 0)
+            continue;
+        int64_t tile = var < node->free_count ? 1 : producer->tiling.tile[theirs->of[var]];
+        node->vars[var].size = ceil_div(node->vars[var].size, tile);
+        reduction->place.work.along[var] = number_tiles(cx, reduction->place.work.along[var], tile);
+        writing[shape.rank] = index_div(cx, index_var(cx, theirs->of[var]), tile);
+        reading[shape.rank] = index_var(cx, var);
+        shape_append(&shape, node->vars[var].letter, node->vars[var].size);
+    }
+    node->fold = FOLD_SUM;
+    node->term_count = 2;
+    for (int i = 0; i < 2; i++) {
+        Buffer *sums = plan_add_buffer(plan, DTYPE_F64, &shape, node->origin);
+        sums->tensor->noun = i ? "tile_squares" : "tile_sums";
+        const Access *store = access_at(cx, sums->tensor, writing);
+        producer->node.stores[producer->node.store_count++] = (Store){store, value};
+        inherit_clock(plan, producer);
+        sums->stream.endless = task_result(plan, producer)->stream.endless;
+        sums->place.owned = access_region(plan, producer, &producer->place.work, store, false);
+        node->terms[i] = expr_load(cx, access_at(cx, sums->tensor, reading), 0);
+    }
+    task_refresh(plan, producer);
+    task_refresh(plan, reduction);
+}
+
+void take_moments_early(Plan *plan) {
+    FOR_EACH (entry, plan->tasks) {
+        Task *reduction = *entry;
+        Task *producer = willing_producer(plan, reduction);
+        Counterparts theirs;
+        if (!producer || !match_points(reduction, producer, &theirs))
+            continue;
+        producer->moments.store = find_store(producer, reduction->node.terms[0]->access->tensor);
+        for (int var = reduction->node.free_count; var < reduction->node.var_count; var++)
+            producer->moments.vars |= 1U << theirs.of[var];
+        tile_task(plan, producer);
+        hand_over(plan, reduction, producer, &theirs);
+    }
+}

@@ -1,0 +1,134 @@
+/* What each rank lacks. Going backwards over the tasks, every read is either local, or a halo
+ * that its buffer makes room for, or served by a copy that lies another way. */
+#include "place/place.h"
+
+static void widen(Context *cx, Region *region, const Region *more, int axes) {
+    for (int axis = 0; axis < axes; axis++)
+        region->along[axis] = region->along[axis]
+                                  ? cut_union(cx, region->along[axis], more->along[axis])
+                                  : more->along[axis];
+}
+
+static bool is_cut_alike(const Buffer *buffer, const Region *need) {
+    for (int axis = 0; axis < buffer->tensor->shape.rank; axis++) {
+        int mesh_axis = buffer->place.owned.along[axis]->mesh_axis;
+        if (mesh_axis != UNCUT && need->along[axis]->mesh_axis != mesh_axis)
+            return false;
+    }
+    return true;
+}
+
+static MoveKind copy_kind(const Buffer *buffer, const Task *reader, const Region *need) {
+    int axes = buffer->tensor->shape.rank;
+    if (reader->node.attention.strategy == STRATEGY_RING && reader->node.kind == NODE_ATTEND)
+        return MOVE_RING;
+    if (is_cut_alike(buffer, need))
+        return MOVE_HALO;
+    if (buffer->place.partial)
+        return MOVE_PARTIAL_SUMS;
+    for (int m = 0; m < MAX_MESH_AXES; m++) {
+        int from = region_cut_axis(&buffer->place.owned, axes, m);
+        if (from >= 0 && need->along[from]->mesh_axis != m && region_cut_axis(need, axes, m) >= 0)
+            return MOVE_ALL_TO_ALL;
+    }
+    return MOVE_GATHER;
+}
+
+/* Readers in one phase that need the same share one copy. */
+static Buffer *copy_of(Plan *plan, Buffer *source, const Task *reader, const Region *need) {
+    int64_t key[3 + MAX_AXES] = {'c', source->tensor->id, reader->node.phase};
+    for (int axis = 0; axis < source->tensor->shape.rank; axis++)
+        key[3 + axis] = (intptr_t)need->along[axis];
+    void **memo = plan_memo(plan, key, sizeof key);
+    if (*memo)
+        return *memo;
+    const Tensor *tensor = source->tensor;
+    Buffer *copy = plan_add_buffer(plan, tensor->dtype, &tensor->shape, tensor->origin);
+    copy->tensor->name = tensor->name;
+    copy->tensor->noun = tensor->noun;
+    copy->stream.axis = source->stream.axis;
+    copy->stream.clock = source->stream.clock;
+    copy->stream.endless = source->stream.endless;
+    copy->place.owned = *need;
+    copy->held.move = NEW(plan->cx, Move);
+    *copy->held.move =
+        (Move){.kind = copy_kind(source, reader, need), .from = source, .to = copy, .need = *need};
+    return *memo = copy;
+}
+
+static void add_halo(Plan *plan, Buffer *buffer, const Region *need) {
+    if (!buffer->held.move) {
+        buffer->held.move = NEW(plan->cx, Move);
+        *buffer->held.move = (Move){.kind = MOVE_HALO, .from = buffer, .to = buffer};
+    }
+    widen(plan->cx, &buffer->held.move->need, need, buffer->tensor->shape.rank);
+}
+
+static void serve_read(Plan *plan, Task *task, const Access *read) {
+    Buffer *buffer = buffer_of(plan, read->tensor);
+    int axes = read->tensor->shape.rank;
+    bool port = tensor_is_port(read->tensor);
+    Region need = access_region(plan, task, &task->place.work, read, false);
+    Region touched = access_region(plan, task, &task->place.work, read, true);
+    bool local = buffer->place.on_demand ||
+                 (region_contains(&buffer->place.owned, port ? &touched : &need, axes) &&
+                  !has_cut_channels(buffer));
+    if (!local && !port && copy_kind(buffer, task, &need) == MOVE_HALO) {
+        add_halo(plan, buffer, &need);
+    } else if (!local) {
+        buffer = copy_of(plan, buffer, task, &need);
+        task_redirect(plan, task, read, access_retarget(plan->cx, read, buffer->tensor));
+    }
+    if (!tensor_is_port(buffer->tensor))
+        widen(plan->cx, &buffer->held.stored, &touched, axes);
+}
+
+/* Its readers have all been seen, so `stored` is what they touch. */
+static void meet_demand(Plan *plan, Buffer *buffer, bool whole_rows) {
+    const Shape *shape = &buffer->tensor->shape;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t size = shape->size[axis];
+        int64_t grain = shape->axes[axis] == 'C' ? VECTOR_WIDTH : 1;
+        buffer->place.owned.along[axis] =
+            whole_rows && shape->axes[axis] == 'C'
+                ? cut_uniform(plan->cx, (Span){0, size})
+                : cut_close_gaps(plan->cx, buffer->held.stored.along[axis], grain, size);
+    }
+}
+
+static void work_on_demand(Plan *plan, Task *task) {
+    const Access *store = task->node.stores[0].access;
+    Buffer *result = task_result(plan, task);
+    meet_demand(plan, result, task_has_row_sum(plan->cx, task));
+    for (int var = 0; var < task->node.var_count; var++) {
+        int axis = store_axis(store, var);
+        task->place.work.along[var] =
+            axis < 0 ? cut_uniform(plan->cx, (Span){0, 1}) : result->place.owned.along[axis];
+    }
+}
+
+static void finish_buffer(Plan *plan, Buffer *buffer) {
+    const Tensor *tensor = buffer->tensor;
+    int axes = tensor->shape.rank;
+    buffer->held.used |= buffer->readers || tensor_is_port(tensor);
+    if (!buffer->held.used || tensor_is_port(tensor))
+        return;
+    if (buffer->place.on_demand && !buffer->producer)
+        meet_demand(plan, buffer, false);
+    widen(plan->cx, &buffer->held.stored, &buffer->place.owned, axes);
+}
+
+void derive_moves(Plan *plan) {
+    for (int i = plan->tasks.count - 1; i >= 0; i--) {
+        Task *task = plan->tasks.items[i];
+        if (task_result(plan, task)->place.on_demand)
+            work_on_demand(plan, task);
+        AccessList reads = task->reads;
+        FOR_EACH (read, reads)
+            serve_read(plan, task, *read);
+        for (int store = 0; store < task->node.store_count; store++)
+            buffer_of(plan, task->node.stores[store].access->tensor)->held.used = true;
+    }
+    FOR_EACH (buffer, plan->buffers)
+        finish_buffer(plan, *buffer);
+}

@@ -1,0 +1,47 @@
+/* The passes that deal the work to the ranks, and find what must then travel between them. */
+#ifndef SPGEN_PLACE_PLACE_H
+#define SPGEN_PLACE_PLACE_H
+
+#include "kernels/family.h"
+
+void place_tasks(Plan *plan);
+void take_moments_early(Plan *plan);
+void split_long_sums(Plan *plan);
+void derive_moves(Plan *plan);
+void find_kept_positions(Plan *plan);
+
+/* transfers.c */
+typedef struct {
+    int from, to; /* ranks; the same for a copy within one */
+    int64_t boxes;
+    int64_t elements; /* for each position along a stream */
+} Transfer;
+
+typedef void TransferVisitor(const Transfer *transfer, void *data);
+void visit_transfers(const Plan *plan, const Move *move, TransferVisitor *visit, void *data);
+
+/* One rank's share of a move. */
+typedef struct {
+    int64_t sent, received, copied;                   /* elements, as in Transfer */
+    int64_t boxes_sent, boxes_received, boxes_copied; /* likewise */
+    int sources;
+} Traffic;
+
+/* By rank. A later call may overwrite it. */
+const Traffic *move_traffic(Plan *plan, const Move *move);
+
+/* The rest is shared within this folder. ports.c: */
+void place_input(Plan *plan, Buffer *input);
+const Cut *default_cut(Plan *plan, int mesh_axis, int64_t size);
+
+/* The caller may cut channels anywhere, but kernels take them in aligned vectors. */
+bool has_cut_channels(const Buffer *port);
+
+/* Appends a placed task, and derives from it who owns its results. */
+void append_placed(Plan *plan, Task *task);
+
+/* sums.c and ring.c append the task, and what completes it. */
+void append_with_partial_sums(Plan *plan, Task *task);
+void append_as_ring(Plan *plan, Task *task, int mesh_axis, int key_var);
+
+#endif

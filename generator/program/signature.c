@@ -1,0 +1,116 @@
+/* What a program takes from outside: ports, weights and constants. */
+#include <string.h>
+
+#include "base/text.h"
+#include "program/program.h"
+
+static void build_ports(Program *program) {
+    sp_port *ports = NEW_ARRAY(program->cx, sp_port, program->ports.count);
+    for (int i = 0; i < program->ports.count; i++) {
+        const Buffer *buffer = program->ports.items[i];
+        const Tensor *tensor = buffer->tensor;
+        ports[i] = (sp_port){.name = tensor->name,
+                             .kind = port_kind(tensor),
+                             .dtype = runtime_dtype(tensor->dtype),
+                             .axes = tensor->shape.axes,
+                             .stream_dim = buffer->stream.axis,
+                             .sharded = tensor->sharded,
+                             .buffer = buffer_table(program, buffer)};
+        memcpy(ports[i].shape, tensor->shape.size, (size_t)tensor->shape.rank * sizeof(int64_t));
+        program_note(program, ports[i].shape, sizeof ports[i].shape);
+    }
+    program->tables.signature.port_count = program->ports.count;
+    program->tables.signature.ports = ports;
+}
+
+#define ADD_BYTES(text, object) text_append(text, (const char *)&(object), sizeof(object))
+
+/* Takes in one of the forms in which the model keeps a weight. */
+static void add_form(sp_weight *weight, Text *layout, const Buffer *form) {
+    if (form->memory.storage != STORAGE_WEIGHT)
+        return;
+    weight->packed_offset = weight->packed_bytes ? min64(weight->packed_offset, form->memory.offset)
+                                                 : form->memory.offset;
+    weight->packed_bytes += form->layout.bytes;
+    ADD_BYTES(layout, form->layout.stride);
+    ADD_BYTES(layout, form->layout.period);
+    for (int axis = 0; axis < form->tensor->shape.rank; axis++) {
+        const Cut *cut = form->held.stored.along[axis];
+        ADD_BYTES(layout, cut->mesh_axis);
+        text_append(layout, (const char *)cut->spans,
+                    (size_t)(cut->parts * cut->width) * sizeof(Span));
+    }
+}
+
+/* Its packers are the next steps. Their kernels' keys say where each element goes. */
+static void describe_packing(const Program *program, sp_weight *weight, const Buffer *buffer) {
+    const Plan *plan = program->plan;
+    Text layout = {.cx = program->cx};
+    ADD_BYTES(&layout, weight->dtype);
+    ADD_BYTES(&layout, weight->shape);
+    ADD_BYTES(&layout, plan->mesh);
+    add_form(weight, &layout, buffer);
+    for (int i = weight->first_step; i < program->tables.forward_step; i++, weight->step_count++) {
+        const Buffer *packed = task_result(plan, plan->steps.items[i].task);
+        const sp_step *step = &program->tables.steps[i];
+        if (weight_source(packed) != buffer->tensor)
+            break;
+        add_form(weight, &layout, packed);
+        text_add(&layout, ((const ProgramKernel *)step->kernel)->key);
+        if (step->sizes)
+            text_append(&layout, (const char *)step->sizes,
+                        (size_t)program_entry(program, step->sizes)->count * sizeof(double));
+        text_printf(&layout, "%lld", (long long)(packed->memory.offset - weight->packed_offset));
+    }
+    weight->layout = hash_bytes(layout.data, layout.length) | 1;
+}
+
+static void build_weights(Program *program) {
+    LIST(sp_weight) weights = {0};
+    int step = 0;
+    FOR_EACH (buffer, program->plan->buffers) {
+        const Tensor *tensor = (*buffer)->tensor;
+        if (tensor->role != TENSOR_WEIGHT || !(*buffer)->held.used)
+            continue;
+        sp_weight weight = {.key = tensor->name,
+                            .dtype = runtime_dtype(tensor->dtype),
+                            .dims = tensor->shape.rank,
+                            .any_shape = tensor->any_shape,
+                            .buffer = buffer_table(program, *buffer),
+                            .first_step = step};
+        memcpy(weight.shape, tensor->shape.size, (size_t)weight.dims * sizeof(int64_t));
+        describe_packing(program, &weight, *buffer);
+        program_note(program, weight.key, strlen(weight.key));
+        step += weight.step_count;
+        PUSH(program->cx, weights, weight);
+    }
+    program->tables.signature.weight_count = weights.count;
+    program->tables.signature.weights = weights.items;
+}
+
+static void build_constants(Program *program) {
+    LIST(sp_constant) constants = {0};
+    FOR_EACH (buffer, program->plan->buffers) {
+        const Tensor *tensor = (*buffer)->tensor;
+        if (tensor->role != TENSOR_CONSTANT || !(*buffer)->held.used)
+            continue;
+        ENSURE(program->cx, tensor->shape.rank == 1);
+        sp_constant constant = {buffer_table(program, *buffer), tensor->shape.size[0],
+                                tensor->values};
+        program_note(program, constant.values, (size_t)constant.size * sizeof(double));
+        PUSH(program->cx, constants, constant);
+    }
+    program->tables.constant_count = constants.count;
+    program->tables.constants = constants.items;
+}
+
+void build_signature(Program *program) {
+    const Plan *plan = program->plan;
+    program->tables.signature = (sp_signature){.name = plan->graph.name,
+                                               .ranks = plan->ranks,
+                                               .calls = plan->calls,
+                                               .backward = plan->graph.backward};
+    build_ports(program);
+    build_weights(program);
+    build_constants(program);
+}

@@ -1,0 +1,216 @@
+#include <string.h>
+
+#include "report/summary.h"
+
+static SplitSummary summarise_split(const Plan *plan, const Shape *shape, const Region *region,
+                                    int mesh_axis) {
+    int axis = region_cut_axis(region, shape->rank, mesh_axis);
+    if (axis < 0)
+        return (SplitSummary){0};
+    const Cut *cut = cut_close_gaps(plan->cx, region->along[axis], 1, shape->size[axis]);
+    return (SplitSummary){shape->axes[axis], shape->size[axis], cut};
+}
+
+static void summarise_splits(const Plan *plan, const Shape *shape, const Region *region,
+                             SplitSummary *splits) {
+    for (int m = 0; m < plan->mesh_axes; m++)
+        splits[m] = summarise_split(plan, shape, region, m);
+}
+
+static void measure_halo(const Move *move, FetchSummary *fetch) {
+    for (int axis = 0; axis < move->to->tensor->shape.rank; axis++) {
+        const Cut *owned = move->from->place.owned.along[axis];
+        const Cut *need = move->need.along[axis];
+        for (int part = 0; part < owned->parts && owned->mesh_axis != UNCUT; part++) {
+            int64_t before = 0;
+            int64_t after = 0;
+            for (int i = 0; i < need->width && !span_is_empty(cut_span(owned, part)); i++) {
+                Span span = cut_part(need, part)[i];
+                before += span_length(span_intersect(span, (Span){0, cut_span(owned, part).lo}));
+                after +=
+                    span_length(span_intersect(span, (Span){cut_span(owned, part).hi, UNBOUNDED}));
+            }
+            fetch->halo_before = max64(fetch->halo_before, before);
+            fetch->halo_after = max64(fetch->halo_after, after);
+        }
+    }
+}
+
+static FetchSummary summarise_move(Plan *plan, const Move *move) {
+    const Shape *shape = &move->to->tensor->shape;
+    FetchSummary fetch = {.kind = move_kind_name(move->kind), .tensor = buffer_label(move->to)};
+    summarise_splits(plan, shape, &move->from->place.owned, fetch.from);
+    summarise_splits(plan, shape, &move->need, fetch.to);
+    if (move->kind == MOVE_HALO)
+        measure_halo(move, &fetch);
+    const Traffic *traffic = move_traffic(plan, move);
+    for (int rank = 0; rank < plan->ranks; rank++)
+        fetch.most_peers = (int)max64(fetch.most_peers, traffic[rank].sources);
+    return fetch;
+}
+
+/* The innermost bound in an index, and how far the positions under it pass the axis's ends. */
+static bool find_padding(const Index *index, const Span *vars, int64_t size,
+                         PaddingSummary *found) {
+    for (int i = 0; i < index->term_count; i++)
+        if (find_padding(index->terms[i].index, vars, size, found))
+            return true;
+    if (!index->x)
+        return false;
+    if (find_padding(index->x, vars, size, found))
+        return true;
+    Span x = index_range(index->x, vars);
+    bool bounded = index->kind == INDEX_WITHIN || index->kind == INDEX_CLAMP;
+    bool wraps = index->kind == INDEX_MOD && index->value == size;
+    if (!bounded && !wraps && index->kind != INDEX_ABS)
+        return false;
+    found->mode = index->kind == INDEX_WITHIN ? "zeros"
+                  : bounded                   ? "replicate"
+                  : wraps                     ? "circular"
+                                              : "reflect";
+    found->before = max64((bounded ? index->lo : 0) - x.lo, 0);
+    found->after = max64(x.hi - (bounded ? index->hi : size), 0);
+    return found->before || found->after;
+}
+
+static void summarise_padding(const Plan *plan, const Task *task, StepSummary *step) {
+    if (!task->reads.count || (task->node.kind == NODE_MAP && task->reads.count > 1))
+        return;
+    const Access *read = task->reads.items[0];
+    Span vars[MAX_VARS];
+    for (int var = 0; var < task->node.var_count; var++)
+        vars[var] = (Span){0, task->node.vars[var].size};
+    for (int axis = 0; axis < read->tensor->shape.rank; axis++) {
+        PaddingSummary padding = {.axis = read->tensor->shape.axes[axis]};
+        if (padding.axis != 'C' &&
+            find_padding(read->index[axis], vars, read->tensor->shape.size[axis], &padding))
+            PUSH(plan->cx, step->paddings, padding);
+    }
+}
+
+static int64_t kept_positions(const Plan *plan, const Task *task) {
+    int64_t kept = 0;
+    for (int i = 0; i < task->node.store_count; i++) {
+        const Buffer *buffer = buffer_of(plan, task->node.stores[i].access->tensor);
+        for (int row = 0; row <= plan->rows && buffer->held.kept_from; row++)
+            kept = max64(kept, buffer->stream.clock->known[row] - buffer->held.kept_from[row]);
+    }
+    return kept;
+}
+
+static StepSummary summarise_task(const Plan *plan, const Task *task) {
+    const Buffer *result = task_result(plan, task);
+    StepSummary step = {.phase = task->node.phase,
+                        .label = task_label(task),
+                        .ops = task_ops(plan->cx, task),
+                        .primitive = primitive_name(task->node.kind),
+                        .family = task->family->name,
+                        .shape = result->tensor->shape,
+                        .kept = kept_positions(plan, task)};
+    summarise_splits(plan, &step.shape, &result->place.owned, step.splits);
+    summarise_padding(plan, task, &step);
+    Assessment assessment =
+        task->family->assess ? task->family->assess(plan, task) : (Assessment){.tiles = ""};
+    step.tiling = assessment.tiles;
+    step.flops_per_byte = assessment.flops_per_byte;
+    return step;
+}
+
+static StepSummary summarise_output(const Plan *plan, const Step *start) {
+    const Move *move = start->exchange->moves.items[0];
+    StepSummary step = {.phase = start->phase,
+                        .label = buffer_label(move->to),
+                        .ops = move_kind_name(move->kind),
+                        .primitive = "output",
+                        .family = "",
+                        .shape = move->to->tensor->shape,
+                        .tiling = ""};
+    summarise_splits(plan, &step.shape, &move->need, step.splits);
+    return step;
+}
+
+typedef struct {
+    Plan *plan;
+    Summary *summary;
+    Cost *scratch, *totals;
+    const Step **feeding; /* the start of each task's exchange, by position */
+} Summariser;
+
+static bool runs_beside_work(const Step *start) {
+    const Step *step = start + 1;
+    while (step->kind != STEP_LAUNCH && step->exchange != start->exchange)
+        step++;
+    return step->kind == STEP_LAUNCH || step->trailing;
+}
+
+static void add_exchange(Summariser *s, StepSummary *step, const Step *start) {
+    FOR_EACH (move, start->exchange->moves)
+        PUSH(s->plan->cx, step->fetches, summarise_move(s->plan, *move));
+    add_step_costs(s->plan, start, s->scratch);
+    step->overlapped = runs_beside_work(start);
+}
+
+/* Layers that repeat have the same costs, which are then held once. */
+static void add_summary(Summariser *s, StepSummary step) {
+    size_t bytes = (size_t)s->plan->ranks * sizeof(Cost);
+    for (int rank = 0; rank < s->plan->ranks; rank++)
+        cost_add(&s->totals[rank], s->scratch[rank], 1);
+    step.costs = context_intern(s->plan->cx, s->scratch, bytes);
+    memset(s->scratch, 0, bytes);
+    PUSH(s->plan->cx, s->summary->steps, step);
+}
+
+static void summarise_step(Summariser *s, const Step *step, bool last_of_task) {
+    if (step->kind == STEP_EXCHANGE && step->exchange->consumer) {
+        s->feeding[step->exchange->consumer->position] = step;
+    } else if (step->kind == STEP_EXCHANGE) {
+        StepSummary output = summarise_output(s->plan, step);
+        add_exchange(s, &output, step);
+        add_summary(s, output);
+    } else if (step->kind == STEP_LAUNCH && step->phase != PHASE_SETUP) {
+        add_step_costs(s->plan, step, s->scratch);
+        if (!last_of_task)
+            return;
+        StepSummary layer = summarise_task(s->plan, step->task);
+        if (s->feeding[step->task->position])
+            add_exchange(s, &layer, s->feeding[step->task->position]);
+        add_summary(s, layer);
+    }
+}
+
+const Summary *plan_summary(Plan *plan) {
+    Context *cx = plan->cx;
+    Summary *summary = NEW(cx, Summary);
+    Summariser s = {plan, summary, NEW_ARRAY(cx, Cost, plan->ranks),
+                    NEW_ARRAY(cx, Cost, plan->ranks),
+                    NEW_ARRAY(cx, const Step *, plan->tasks.count)};
+    *summary = (Summary){.name = plan->graph.name,
+                         .dtype = plan->graph.dtype,
+                         .ranks = plan->ranks,
+                         .mesh_axes = plan->mesh_axes,
+                         .mesh = {plan->mesh[0], plan->mesh[1]},
+                         .chunk_dims = {plan->chunk_dims[0], plan->chunk_dims[1]},
+                         .calls = plan->calls,
+                         .warm_up_calls = plan->rows - plan->cycle,
+                         .cycle_calls = plan->cycle,
+                         .costs = s.totals,
+                         .memory_bytes = plan_memory_bytes(plan),
+                         .weight_bytes = plan->weight_bytes,
+                         .cache_bytes = plan->cache_bytes,
+                         .arena_bytes = plan->arena_bytes,
+                         .staging_bytes = plan->staging_bytes};
+    FOR_EACH (note, plan->notes)
+        PUSH(cx, summary->notes, *note);
+    const Step *end = plan->steps.items + plan->steps.count;
+    FOR_EACH (step, plan->steps)
+        summarise_step(&s, step, step + 1 == end || step[1].task != step->task);
+    FOR_EACH (buffer, plan->buffers) {
+        PortSummary port = {.tensor = (*buffer)->tensor};
+        if (!tensor_is_port(port.tensor))
+            continue;
+        const Buffer *source = (*buffer)->held.move ? (*buffer)->held.move->from : *buffer;
+        summarise_splits(plan, &port.tensor->shape, &source->place.owned, port.splits);
+        PUSH(cx, summary->ports, port);
+    }
+    return summary;
+}

@@ -1,0 +1,127 @@
+/* What a step costs each rank over one pass of the declared input. These are counts, which the
+ * runtime's own counters must equal. */
+#include <math.h>
+
+#include "schedule/schedule.h"
+
+enum { COPIES_PER_LAUNCH = 16 }; /* of the runtime's kernel that packs and unpacks */
+
+/* How many of the declared calls follow a row of the clocks. */
+static int64_t times_used(const Plan *plan, int row) {
+    if (!plan->calls || row >= plan->calls)
+        return !plan->calls;
+    return row < plan->rows - plan->cycle ? 1 : ceil_div(plan->calls - row, plan->cycle);
+}
+
+static Span chunk_of(const Clock *clock, int row) {
+    return clock ? (Span){clock->known[row], clock->known[row + 1]} : (Span){0, 1};
+}
+
+static int64_t bytes_touched(const Plan *plan, const Access *access, const Span *vars) {
+    const Tensor *tensor = access->tensor;
+    int64_t bytes = dtype_bytes(tensor->dtype);
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        bool streamed = axis == buffer_of(plan, tensor)->stream.axis;
+        Span all = {0, streamed ? UNBOUNDED : tensor->shape.size[axis]};
+        bytes *= span_length(span_intersect(index_range(access->index[axis], vars), all));
+    }
+    return bytes;
+}
+
+/* Each operand once: the box, less what only its hole touches. */
+static int64_t operand_bytes(const Plan *plan, const Step *step, const Access *access, Span *vars,
+                             Span hole) {
+    int64_t whole = bytes_touched(plan, access, vars);
+    if (span_is_empty(hole) || !(access_vars(access) >> step->hole_var & 1U))
+        return whole;
+    Span box = vars[step->hole_var];
+    vars[step->hole_var] = (Span){box.lo, hole.lo};
+    int64_t before = bytes_touched(plan, access, vars);
+    vars[step->hole_var] = (Span){hole.hi, box.hi};
+    int64_t after = bytes_touched(plan, access, vars);
+    vars[step->hole_var] = box;
+    return min64(whole, before + after);
+}
+
+static Cost launch_cost(const Plan *plan, const Step *step, Coordinates rank, Span chunk) {
+    const Task *task = step->task;
+    const Node *node = &task->node;
+    Span hole = step->hole_var < 0 ? (Span){0} : cut_hull_at(step->hole, rank);
+    Span vars[MAX_VARS];
+    double points = 1;
+    for (int var = 0; var < node->var_count; var++) {
+        vars[var] = var == task->stream.var ? chunk : cut_hull_at(step->box.along[var], rank);
+        int64_t length = span_length(vars[var]) - (var == step->hole_var ? span_length(hole) : 0);
+        if (length <= 0 && var < node->free_count)
+            return (Cost){0};
+        points *= (double)length;
+    }
+    Cost cost = {.launches = 1, .flops = llround(points * task_flops_per_point(task))};
+    FOR_EACH (read, task->reads)
+        cost.bytes_moved += operand_bytes(plan, step, *read, vars, hole);
+    for (int i = 0; i < node->store_count; i++)
+        cost.bytes_moved += operand_bytes(plan, step, node->stores[i].access, vars, hole);
+    return cost;
+}
+
+static Cost exchange_cost(const Exchange *exchange, const Traffic *const *traffic, int rank,
+                          int row) {
+    Cost cost = {0};
+    int64_t packed = 0;
+    int64_t unpacked = 0;
+    for (int i = 0; i < exchange->moves.count; i++) {
+        const Move *move = exchange->moves.items[i];
+        Traffic own = traffic[i][rank];
+        int64_t unit = span_length(chunk_of(move->to->stream.clock, row)) *
+                       dtype_bytes(move->to->tensor->dtype);
+        if (!unit)
+            continue;
+        cost.exchanges |= own.boxes_sent || own.boxes_received;
+        cost.bytes_sent += own.sent * unit;
+        cost.bytes_moved +=
+            2 * unit * (own.copied + (move->route.direct ? 0 : own.sent + own.received));
+        packed += own.boxes_copied + (move->route.direct ? 0 : own.boxes_sent);
+        unpacked += move->route.direct ? 0 : own.boxes_received;
+    }
+    cost.launches = ceil_div(packed, COPIES_PER_LAUNCH) + ceil_div(unpacked, COPIES_PER_LAUNCH);
+    return cost;
+}
+
+void cost_add(Cost *total, Cost cost, int64_t times) {
+    total->launches += times * cost.launches;
+    total->exchanges += times * cost.exchanges;
+    total->bytes_sent += times * cost.bytes_sent;
+    total->flops += times * cost.flops;
+    total->bytes_moved += times * cost.bytes_moved;
+}
+
+void add_step_costs(Plan *plan, const Step *step, Cost *costs) {
+    if (step->kind == STEP_WAIT || step->phase == PHASE_SETUP)
+        return;
+    LIST(const Traffic *) traffic = {0};
+    if (step->kind == STEP_EXCHANGE)
+        FOR_EACH (move, step->exchange->moves)
+            PUSH(plan->cx, traffic, move_traffic(plan, *move));
+    for (int row = 0; row < max64(plan->rows, 1) && times_used(plan, row); row++)
+        for (int rank = 0; rank < plan->ranks; rank++) {
+            Span chunk =
+                chunk_of(step->kind == STEP_EXCHANGE ? NULL : step->task->stream.clock, row);
+            if (step->kind == STEP_EXCHANGE)
+                cost_add(&costs[rank], exchange_cost(step->exchange, traffic.items, rank, row),
+                         times_used(plan, row));
+            else if (!span_is_empty(chunk))
+                cost_add(&costs[rank], launch_cost(plan, step, plan_coordinates(plan, rank), chunk),
+                         times_used(plan, row));
+        }
+}
+
+int64_t step_bytes_moved(const Plan *plan, const Step *step) {
+    int64_t bytes = 0;
+    for (int row = 0; row < max64(plan->rows, 1) && times_used(plan, row); row++) {
+        Span chunk = chunk_of(step->task->stream.clock, row);
+        if (!span_is_empty(chunk))
+            bytes += times_used(plan, row) *
+                     launch_cost(plan, step, (Coordinates){0}, chunk).bytes_moved;
+    }
+    return bytes;
+}

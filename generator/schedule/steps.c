@@ -1,0 +1,169 @@
+/* The order of launches and exchanges.
+ *
+ * Exchanges run on a second stream. One starts as soon as its sources are written, and is waited
+ * for just before its first reader. A convolution that would have to wait at once is split: the
+ * tiles that need no halo run meanwhile, and the others follow the exchange on its stream.
+ *
+ *     main     producer --+-- core tiles ------------+-- next
+ *     second              +-- exchange -- seam tiles +
+ */
+#include "schedule/schedule.h"
+
+typedef LIST(Exchange *) ExchangeList;
+
+typedef struct {
+    Plan *plan;
+    ExchangeList *starting;  /* before each task */
+    Exchange **feeding;      /* each task */
+    Exchange **finishing;    /* outputs that are whole before each task, or after the last */
+    ExchangeList completing; /* outputs, and not yet waited for */
+    bool *scheduled;         /* whether a move is in an exchange, by the tensor that it fills */
+} Scheduler;
+
+static int ready_position(const Move *move) {
+    return move->from->producer ? move->from->producer->position + 1 : 0;
+}
+
+/* Wider elements first, so that each stays aligned where several share a message. */
+static void add_move(Scheduler *scheduler, Exchange **exchange, Move *move) {
+    Plan *plan = scheduler->plan;
+    if (!*exchange)
+        *exchange = NEW(plan->cx, Exchange);
+    scheduler->scheduled[move->to->tensor->id] = true;
+    PUSH(plan->cx, (*exchange)->moves, move);
+    Move **moves = (*exchange)->moves.items;
+    int bytes = dtype_bytes(move->to->tensor->dtype);
+    int at = (*exchange)->moves.count - 1;
+    for (; at > 0 && dtype_bytes(moves[at - 1]->to->tensor->dtype) < bytes; at--)
+        moves[at] = moves[at - 1];
+    moves[at] = move;
+}
+
+/* The position after a task, or after the whole bucket that it opens. */
+static int run_end(const Plan *plan, int position) {
+    int end = position + 1;
+    while (plan->tasks.items[position]->schedule.deferrable && end < plan->tasks.count &&
+           plan->tasks.items[end]->schedule.deferrable)
+        end++;
+    return end;
+}
+
+static Exchange *gather_moves(Scheduler *scheduler, int position) {
+    const Plan *plan = scheduler->plan;
+    Exchange *exchange = NULL;
+    for (int i = position, end = run_end(plan, position); i < end; i++)
+        FOR_EACH (read, plan->tasks.items[i]->reads) {
+            Move *move = buffer_of(plan, (*read)->tensor)->held.move;
+            if (move && !scheduler->scheduled[move->to->tensor->id] &&
+                ready_position(move) <= position)
+                add_move(scheduler, &exchange, move);
+        }
+    return exchange;
+}
+
+static bool can_split(const Exchange *exchange) {
+    FOR_EACH (move, exchange->moves)
+        if ((*move)->from != (*move)->to)
+            return false;
+    return exchange->consumer->family->takes_holes;
+}
+
+/* A copy takes memory from when it starts, so it is started under one heavy task at most. */
+static int start_position(const Plan *plan, const Exchange *exchange) {
+    const Task *consumer = exchange->consumer;
+    int ready = 0;
+    FOR_EACH (move, exchange->moves)
+        ready = (int)max64(ready, ready_position(*move));
+    int start = consumer->position;
+    while (start > ready && !can_split(exchange) &&
+           plan->tasks.items[start - 1]->node.phase == consumer->node.phase)
+        if (plan->tasks.items[--start]->node.operand_count && !consumer->schedule.deferrable)
+            break;
+    return start;
+}
+
+static void plan_exchanges(Scheduler *scheduler) {
+    Plan *plan = scheduler->plan;
+    for (int position = 0; position < plan->tasks.count; position++) {
+        Exchange *exchange = scheduler->feeding[position] = gather_moves(scheduler, position);
+        if (!exchange)
+            continue;
+        exchange->consumer = plan->tasks.items[position];
+        int start = start_position(plan, exchange);
+        PUSH(plan->cx, scheduler->starting[start], exchange);
+    }
+    Exchange **after = NEW_ARRAY(plan->cx, Exchange *, plan->tasks.count + 1);
+    FOR_EACH (buffer, plan->buffers) {
+        Move *move = (*buffer)->held.move;
+        if (move && (*buffer)->tensor->role == TENSOR_OUTPUT)
+            add_move(scheduler, &after[run_end(plan, move->from->producer->position)], move);
+    }
+    scheduler->finishing = after;
+}
+
+static void add_launch(Plan *plan, Task *task, Region box, Exchange *after) {
+    PUSH(plan->cx, plan->steps,
+         (Step){STEP_LAUNCH, task->node.phase, after, task, box, -1, NULL, false});
+}
+
+static void add_exchange_step(Plan *plan, StepKind kind, Phase phase, Exchange *exchange) {
+    if (kind == STEP_EXCHANGE)
+        exchange->id = plan->exchange_count++;
+    PUSH(plan->cx, plan->steps, (Step){.kind = kind, .phase = phase, .exchange = exchange});
+}
+
+static void add_task(Plan *plan, Task *task, Exchange *exchange) {
+    Region core = task->place.work;
+    if (!exchange || !can_split(exchange) || !find_core(plan, task, exchange, &core)) {
+        if (exchange)
+            add_exchange_step(plan, STEP_WAIT, task->node.phase, exchange);
+        add_launch(plan, task, task->place.work, NULL);
+        return;
+    }
+    add_launch(plan, task, core, NULL);
+    Region rest = task->place.work;
+    for (int var = 0; var < task->node.free_count; var++) {
+        if (core.along[var] == rest.along[var])
+            continue;
+        add_launch(plan, task, rest, exchange);
+        Step *seam = &plan->steps.items[plan->steps.count - 1];
+        seam->hole_var = var;
+        seam->hole = rest.along[var] = core.along[var];
+    }
+    add_exchange_step(plan, STEP_WAIT, task->node.phase, exchange);
+}
+
+static void end_phase(Scheduler *scheduler, Phase phase) {
+    Plan *plan = scheduler->plan;
+    FOR_EACH (exchange, scheduler->completing) {
+        add_exchange_step(plan, STEP_WAIT, phase, *exchange);
+        bool in_ports = true;
+        FOR_EACH (move, (*exchange)->moves)
+            in_ports &= (*move)->from == (*move)->to && (*move)->to->stream.clock;
+        plan->steps.items[plan->steps.count - 1].trailing = in_ports;
+    }
+    scheduler->completing.count = 0;
+}
+
+void schedule_steps(Plan *plan) {
+    int count = plan->tasks.count;
+    Scheduler scheduler = {.plan = plan,
+                           .starting = NEW_ARRAY(plan->cx, ExchangeList, count),
+                           .feeding = NEW_ARRAY(plan->cx, Exchange *, count),
+                           .scheduled = NEW_ARRAY(plan->cx, bool, plan->buffers.count)};
+    plan_exchanges(&scheduler);
+    for (int position = 0; position < count; position++) {
+        Task *task = plan->tasks.items[position];
+        Phase phase = task->node.phase;
+        FOR_EACH (exchange, scheduler.starting[position])
+            add_exchange_step(plan, STEP_EXCHANGE, phase, *exchange);
+        add_task(plan, task, scheduler.feeding[position]);
+        Exchange *finishing = scheduler.finishing[position + 1];
+        if (finishing) {
+            add_exchange_step(plan, STEP_EXCHANGE, phase, finishing);
+            PUSH(plan->cx, scheduler.completing, finishing);
+        }
+        if (position + 1 == count || plan->tasks.items[position + 1]->node.phase != phase)
+            end_phase(&scheduler, phase);
+    }
+}

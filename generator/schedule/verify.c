@@ -1,0 +1,242 @@
+/* Checks on a finished plan, made from its steps alone. A failure is the generator's fault. */
+#include "schedule/schedule.h"
+
+typedef enum { NOT_STARTED, IN_FLIGHT, ARRIVED } Progress;
+
+typedef struct {
+    Plan *plan;
+    const Step *step;
+    bool *written;      /* by tensor id */
+    Progress *progress; /* of each buffer's move */
+} Checker;
+
+static void require(const Checker *checker, bool holds, const Buffer *buffer, const char *claim) {
+    if (!holds)
+        fail_in(checker->plan, buffer->tensor->origin,
+                "internal error: the plan does not ensure that %s (tensor %d, step %d)", claim,
+                buffer->tensor->id, (int)(checker->step - checker->plan->steps.items));
+}
+
+static bool fits_storage(const Buffer *buffer, const Region *region) {
+    for (int axis = 0; axis < buffer->tensor->shape.rank; axis++) {
+        const Cut *stored = buffer->held.stored.along[axis];
+        const Cut *used = region->along[axis];
+        if (axis == buffer->stream.axis || cut_contains(stored, used))
+            continue;
+        int64_t period = buffer->layout.period[axis];
+        if (!period || (used->mesh_axis != stored->mesh_axis && used->mesh_axis != UNCUT))
+            return false;
+        for (int part = 0; part < stored->parts; part++)
+            for (int i = 0; i < used->width; i++) {
+                Span span = cut_part(used, part)[i];
+                Span room = cut_span(stored, part);
+                if (!span_is_empty(span) &&
+                    floor_mod(span.lo - room.lo, period) + span_length(span) > span_length(room))
+                    return false;
+            }
+    }
+    return true;
+}
+
+static void check_history(const Checker *checker, const Task *task, const Access *read) {
+    const Plan *plan = checker->plan;
+    const Buffer *buffer = buffer_of(plan, read->tensor);
+    if (buffer->stream.axis < 0)
+        return;
+    Span vars[MAX_VARS];
+    task_ranges(plan, task, vars);
+    for (int row = 0; row < plan->rows; row++) {
+        Span chunk = {task->stream.clock->known[row], task->stream.clock->known[row + 1]};
+        if (task->stream.var >= 0)
+            vars[task->stream.var] = chunk;
+        Span wanted = index_range(read->index[buffer->stream.axis], vars);
+        Span held = {
+            (buffer->held.kept_from ? buffer->held.kept_from : buffer->stream.clock->known)[row],
+            buffer->stream.clock->known[row + 1]};
+        require(checker,
+                span_is_empty(chunk) || span_is_empty(wanted) ||
+                    (held.lo <= wanted.lo && wanted.hi <= held.hi),
+                buffer, "each position read is known and still kept");
+    }
+    const int64_t *kept = buffer->held.kept_from;
+    require(checker,
+            !kept ||
+                kept[plan->rows] - kept[plan->rows - plan->cycle] == buffer->stream.clock->advance,
+            buffer, "what is kept does not grow with the stream");
+}
+
+/* A seam launch follows its exchange on the same stream. */
+static bool has_arrived(const Checker *checker, const Buffer *buffer) {
+    Progress progress = checker->progress[buffer->tensor->id];
+    return progress == ARRIVED || (progress == IN_FLIGHT && checker->step->exchange);
+}
+
+static void check_read(const Checker *checker, const Access *read) {
+    Plan *plan = checker->plan;
+    const Step *step = checker->step;
+    const Buffer *buffer = buffer_of(plan, read->tensor);
+    int axes = read->tensor->shape.rank;
+    Region need = access_region(plan, step->task, &step->box, read, false);
+    Region touched = access_region(plan, step->task, &step->box, read, true);
+    bool own =
+        checker->written[read->tensor->id] && region_contains(&buffer->place.owned, &need, axes);
+    bool fetched = buffer->held.move && has_arrived(checker, buffer) &&
+                   region_contains(&buffer->held.move->need, &need, axes);
+    require(checker, own || fetched, buffer, "each element read was written");
+    require(checker, fits_storage(buffer, &touched), buffer, "each read lies in its buffer");
+    check_history(checker, step->task, read);
+}
+
+/* A rank that has no values of some variable launches nothing. */
+static bool covers_owned(Plan *plan, const Task *task, const Access *store) {
+    const Region *owned = &buffer_of(plan, store->tensor)->place.owned;
+    Region written = access_region(plan, task, &task->place.work, store, false);
+    for (int var = 0; var < task->node.free_count; var++)
+        if (task->place.work.along[var]->mesh_axis != UNCUT && store_axis(store, var) < 0)
+            return false;
+    return region_contains(&written, owned, store->tensor->shape.rank);
+}
+
+static void check_launch(const Checker *checker) {
+    const Step *step = checker->step;
+    const Node *node = &step->task->node;
+    FOR_EACH (read, step->task->reads)
+        check_read(checker, *read);
+    for (int i = 0; i < node->store_count; i++) {
+        const Access *store = node->stores[i].access;
+        const Buffer *buffer = buffer_of(checker->plan, store->tensor);
+        Region region = access_region(checker->plan, step->task, &step->box, store, true);
+        require(checker, fits_storage(buffer, &region), buffer, "each write lies in its buffer");
+        if (buffer->producer != step->task) /* it fills the padding of a port */
+            continue;
+        require(checker, covers_owned(checker->plan, step->task, store), buffer,
+                "each rank writes all that it owns");
+        checker->written[store->tensor->id] = true;
+    }
+}
+
+static int64_t volume(const Move *move, const Region *within, Coordinates rank) {
+    int64_t elements = 1;
+    for (int axis = 0; axis < move->to->tensor->shape.rank; axis++) {
+        const Cut *need = move->need.along[axis];
+        Span bounds = within ? *cut_at(within->along[axis], rank) : (Span){0, UNBOUNDED};
+        int64_t positions = 0;
+        for (int i = 0; i < need->width; i++)
+            positions += span_length(span_intersect(cut_at(need, rank)[i], bounds));
+        elements *= axis == move->to->stream.axis ? 1 : positions;
+    }
+    return elements;
+}
+
+/* Both ends list a pair's boxes by one rule from the same two regions, so sends and receives
+ * match in size and order. What remains is that the boxes add up to the need, with none twice. */
+static void check_move(const Checker *checker, const Move *move) {
+    Plan *plan = checker->plan;
+    const Traffic *traffic = move_traffic(plan, move);
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        Coordinates at = plan_coordinates(plan, rank);
+        int64_t held = move->from == move->to ? volume(move, &move->from->place.owned, at) : 0;
+        require(checker,
+                traffic[rank].received + traffic[rank].copied + held == volume(move, NULL, at),
+                move->to, "each element needed has one sender");
+    }
+    require(checker, checker->written[move->from->tensor->id], move->from,
+            "what is sent was written");
+    require(checker, fits_storage(move->to, &move->need), move->to, "each box lies in its buffer");
+}
+
+static void check_output(const Checker *checker, const Buffer *output) {
+    const Tensor *tensor = output->tensor;
+    const Move *move = output->held.move;
+    Region whole = whole_region(checker->plan->cx, &tensor->shape);
+    require(checker, move ? checker->progress[tensor->id] == ARRIVED : checker->written[tensor->id],
+            output, "each output is written");
+    require(checker,
+            tensor->sharded || region_contains(move ? &move->need : &output->place.owned, &whole,
+                                               tensor->shape.rank),
+            output, "each output that is not sharded is whole");
+}
+
+static bool may_share_memory(const Buffer *a, const Buffer *b) {
+    if (a->memory.storage == STORAGE_CACHE && b->memory.storage == STORAGE_CACHE)
+        return a->stream.axis >= 0 && b->stream.axis >= 0 && a->memory.offset == b->memory.offset;
+    return a->memory.reuses == b || b->memory.reuses == a ||
+           (a->memory.reuses && a->memory.reuses == b->memory.reuses);
+}
+
+/* The positions that a cache holds in a call, while step `at` runs. */
+static Span slots_held(const Buffer *buffer, int row, int at) {
+    return (Span){buffer->memory.turn + buffer->held.kept_from[row + (at > buffer->memory.death)],
+                  buffer->memory.turn +
+                      buffer->stream.clock->known[row + (at >= buffer->memory.birth)]};
+}
+
+static void check_wheel(const Checker *checker, const Buffer *a, const Buffer *b) {
+    int64_t period = a->layout.period[a->stream.axis];
+    const int moments[] = {-1, a->memory.birth, b->memory.birth};
+    for (int row = 0; row < checker->plan->rows; row++)
+        for (int i = 0; i < COUNT_OF(moments); i++) {
+            Span x = slots_held(a, row, moments[i]);
+            Span y = slots_held(b, row, moments[i]);
+            int64_t ahead = floor_mod(y.lo - x.lo, period);
+            bool apart = a == b ? span_length(x) <= period
+                                : span_length(x) <= ahead && ahead + span_length(y) <= period;
+            require(checker, apart || span_is_empty(x) || span_is_empty(y), a,
+                    "kept frames do not overlap");
+        }
+}
+
+static void check_memory(const Checker *checker) {
+    const Plan *plan = checker->plan;
+    BufferList *born = NEW_ARRAY(plan->cx, BufferList, plan->steps.count);
+    FOR_EACH (buffer, plan->buffers)
+        if ((*buffer)->memory.storage == STORAGE_ARENA ||
+            (*buffer)->memory.storage == STORAGE_CACHE)
+            PUSH(plan->cx,
+                 born[(*buffer)->memory.storage == STORAGE_ARENA ? (*buffer)->memory.birth : 0],
+                 *buffer);
+    BufferList live = {0};
+    for (int at = 0; at < plan->steps.count; at++)
+        FOR_EACH (entry, born[at]) {
+            const Buffer *a = *entry;
+            PUSH(plan->cx, live, *entry);
+            for (int i = live.count - 1; i >= 0; i--) {
+                const Buffer *b = live.items[i];
+                if (b->memory.storage == STORAGE_ARENA && b->memory.death < at)
+                    live.items[i] = live.items[--live.count];
+                else if (a->memory.offset >= b->memory.offset + b->layout.bytes ||
+                         b->memory.offset >= a->memory.offset + a->layout.bytes)
+                    continue;
+                else if (a->memory.storage == STORAGE_CACHE && may_share_memory(a, b))
+                    check_wheel(checker, a, b);
+                else
+                    require(checker, a == b || may_share_memory(a, b), a,
+                            "live buffers do not overlap");
+            }
+        }
+}
+
+void verify_plan(Plan *plan) {
+    Checker checker = {plan, plan->steps.items, NEW_ARRAY(plan->cx, bool, plan->buffers.count),
+                       NEW_ARRAY(plan->cx, Progress, plan->buffers.count)};
+    FOR_EACH (tensor, plan->graph.tensors)
+        checker.written[(*tensor)->id] =
+            (*tensor)->role != TENSOR_VALUE && (*tensor)->role != TENSOR_OUTPUT;
+    FOR_EACH (step, plan->steps) {
+        checker.step = step;
+        if (step->kind == STEP_LAUNCH) {
+            check_launch(&checker);
+            continue;
+        }
+        FOR_EACH (move, step->exchange->moves) {
+            if (step->kind == STEP_EXCHANGE)
+                check_move(&checker, *move);
+            checker.progress[(*move)->to->tensor->id] =
+                step->kind == STEP_WAIT ? ARRIVED : IN_FLIGHT;
+        }
+    }
+    FOR_EACH (buffer, plan->buffers)
+        if ((*buffer)->tensor->role == TENSOR_OUTPUT)
+            check_output(&checker, *buffer);
+    check_memory(&checker);
+}
