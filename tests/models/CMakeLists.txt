@@ -46,6 +46,12 @@ if(SPGEN_HAVE_MPI)
     LANGUAGE C COMPILE_OPTIONS "${SPGEN_SIM_KERNEL_FLAGS}")
   target_link_libraries(models_ancient PUBLIC spgen_runtime_sim)
 
+  model(small SPEC specs/shapes.yaml)
+  model(large SPEC specs/shapes.yaml DEFINES height=11)
+  model(whole SPEC specs/shapes.yaml DEFINES cut=false)
+  model(trained SPEC specs/shapes.yaml BACKWARD)
+  interface_test(sharing 2 small large whole trained ancient)
+
   model(echo SPEC specs/echo.yaml)
   interface_test(misuse 4 echo ancient)
   target_include_directories(models_misuse PRIVATE "${PROJECT_SOURCE_DIR}/runtime/src")
