@@ -11,7 +11,7 @@
 #include "base/list.h"
 #include "graph/expr.h"
 
-enum { MAX_MESH_AXES = 2, MAX_MAIN_OPERANDS = 8, MAX_STORES = 4 };
+enum { MAX_MESH_AXES = 2, MAX_MAIN_OPERANDS = 10, MAX_STORES = 4 };
 
 typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F64 } DType;
 
@@ -84,6 +84,21 @@ typedef enum {
 typedef enum { STRATEGY_AUTO, STRATEGY_GATHER, STRATEGY_ULYSSES, STRATEGY_RING } Strategy;
 typedef enum { ATTEND_FORWARD, ATTEND_QUERY_GRADIENT, ATTEND_KEY_GRADIENT } AttendPass;
 
+/* Query i sees key j if -before <= j / run - i / run <= after. */
+typedef struct {
+    int64_t run; /* 0: no window */
+    int64_t before, after;
+} Reach;
+
+/* Operands that attention may have after its others, in this order. */
+typedef enum {
+    EXTRA_BIAS,     /* added to the scaled scores */
+    EXTRA_KEY_MASK, /* 0 at a key that no query sees; that key and its value must be finite */
+    EXTRA_FROM,     /* for each of the node's own tokens, the first that it meets of the others, */
+    EXTRA_TO,       /* and the one after the last. Neither falls along the sequence. */
+    EXTRA_COUNT
+} AttendExtra;
+
 /* Forward: operands are q, k and v. The free variables are the batch axes, the query's sequence
  * axes, the head 'h', and C within a head of v. The summed ones are the key's sequence axes,
  * slowest first, and last the place within a head of q. stores[0] takes raw result 0, the result;
@@ -98,13 +113,17 @@ typedef enum { ATTEND_FORWARD, ATTEND_QUERY_GRADIENT, ATTEND_KEY_GRADIENT } Atte
  *   `sequence` lists), the kv head 'h', and C. The summed ones are the query's head within the
  *   group (also if there is only one), the query's sequence axes, and the place within a head.
  *   stores[0] takes raw result 0, dk, the sum of dS * q; stores[1] takes raw result 1, dv, that of
- * P * dO. */
+ * P * dO.
+ *
+ * A query that sees no key has the result 0, a log-sum-exp of -infinity, and P = 0. */
 typedef struct {
     AttendPass pass;
     int sequence_count;
     int sequence[MAX_AXES]; /* the free variables that number the tokens, slowest first */
     double scale;
     int64_t causal_run; /* 0: no mask. Else query i sees key j if j / run <= i / run. */
+    Reach window;
+    int extras[EXTRA_COUNT]; /* their numbers among the operands; 0 where it has none */
     Strategy strategy;
 } Attention;
 

@@ -90,4 +90,26 @@ enum { CONTRACT_INPUT, CONTRACT_WEIGHT };
 enum { CORRELATE_GRADIENT, CORRELATE_INPUT };
 enum { ATTEND_QUERY, ATTEND_KEY, ATTEND_VALUE, ATTEND_GRADIENT, ATTEND_LOG_SUM, ATTEND_DELTA };
 
+/* How many of attention's operands, from the first on, have a head for each token. */
+static inline int head_operand_count(const Node *node) {
+    return node->attention.pass == ATTEND_FORWARD ? ATTEND_GRADIENT : ATTEND_LOG_SUM;
+}
+
+/* NULL if it has none. */
+static inline const Access *attend_extra(const Node *node, AttendExtra extra) {
+    int operand = node->attention.extras[extra];
+    return operand ? node->operands[operand] : NULL;
+}
+
+/* Whether each query sees a range of keys that may start after the first. */
+static inline bool attends_in_band(const Node *node) {
+    return node->attention.window.run || attend_extra(node, EXTRA_FROM);
+}
+
+/* Whether attention has no bias, and no mask but perhaps a causal one. */
+static inline bool attends_plainly(const Node *node) {
+    return !attends_in_band(node) && !attend_extra(node, EXTRA_BIAS) &&
+           !attend_extra(node, EXTRA_KEY_MASK);
+}
+
 #endif
