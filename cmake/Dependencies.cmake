@@ -1,6 +1,8 @@
 # Finds the libraries, and sets SPGEN_HAVE_MPI and SPGEN_HAVE_CUDA.
 
-find_package(Jansson REQUIRED)
+if(NOT TARGET Jansson::Jansson)
+  find_package(Jansson REQUIRED)
+endif()
 
 set(SPGEN_HAVE_MPI OFF)
 if(SPGEN_MPI)

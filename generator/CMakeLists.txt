@@ -48,4 +48,18 @@ target_include_directories(spgen_generator PUBLIC
   "${CMAKE_CURRENT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(spgen_generator PRIVATE spgen_spec spgen_planner)
 
+# For other programs: all of that as one object, in which only the names of its header are global.
+set(parts spgen_generator spgen_spec spgen_planner spgen_graph spgen_base)
+list(TRANSFORM parts REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
+add_custom_command(OUTPUT sealed.o
+  COMMAND "${CMAKE_LINKER}" -r --whole-archive ${archives} -o sealed.o
+  COMMAND "${CMAKE_OBJCOPY}" --wildcard --keep-global-symbol=sp_generat* sealed.o
+  DEPENDS ${parts} VERBATIM)
+add_library(spgen_generator_sealed STATIC "${CMAKE_CURRENT_BINARY_DIR}/sealed.o")
+add_library(spgen::generator ALIAS spgen_generator_sealed)
+set_target_properties(spgen_generator_sealed PROPERTIES LINKER_LANGUAGE C EXPORT_NAME generator)
+target_include_directories(spgen_generator_sealed PUBLIC
+  "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/runtime/include>")
+target_link_libraries(spgen_generator_sealed PRIVATE LibYAML::LibYAML Jansson::Jansson m)
+
 add_subdirectory(cli)

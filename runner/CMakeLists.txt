@@ -1,24 +1,33 @@
 add_custom_target(spgen_runners)
 
-# A runner carries the whole runtime and exports it to the model that it loads.
+set(sources bench.c job.c main.c pass.c ports.c support.c)
+if(SPGEN_HAVE_MPI)
+  list(APPEND sources ranks_mpi.c)
+else()
+  list(APPEND sources ranks_fork.c)
+endif()
+
 function(add_runner flavour)
   set(runner spgen_runner_${flavour})
-  add_executable(${runner} bench.c main.c pass.c ports.c ranks.c support.c)
+  add_executable(${runner} ${sources})
   target_include_directories(${runner} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_definitions(${runner} PRIVATE SPGEN_HAVE_MPI=$<BOOL:${SPGEN_HAVE_MPI}>)
-  spgen_link_whole(${runner} PRIVATE ${ARGN} spgen_files)
-  target_link_libraries(${runner} PRIVATE Jansson::Jansson ${CMAKE_DL_LIBS} m)
+  target_link_libraries(${runner} PRIVATE ${ARGN} Jansson::Jansson m)
   set_target_properties(${runner} PROPERTIES
-    ENABLE_EXPORTS ON
     INSTALL_RPATH_USE_LINK_PATH ON
     OUTPUT_NAME runner-${flavour}
     RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec/spgen$<0:>")
   add_dependencies(spgen_runners ${runner})
 endfunction()
 
-if(TARGET spgen_runtime_sim)
-  add_runner(sim spgen_runtime_sim spgen_sim)
+add_runner(sim spgen_jit_sim)
+if(TARGET spgen_jit)
+  add_runner(gpu spgen_jit)
 endif()
-if(TARGET spgen_runtime)
-  add_runner(gpu spgen_runtime)
+
+# A program cannot leave its libraries unnamed, so this runner becomes part of a shared library.
+if(TARGET spgen_jit_unbound)
+  add_library(spgen_runner_unbound OBJECT ${sources})
+  target_include_directories(spgen_runner_unbound PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(spgen_runner_unbound PRIVATE main=sp_runner_main)
+  target_link_libraries(spgen_runner_unbound PRIVATE spgen_jit_unbound Jansson::Jansson)
 endif()

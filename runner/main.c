@@ -1,4 +1,3 @@
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,81 +5,55 @@
 #include "runner/protocol.h"
 #include "runner/runner.h"
 
-static const char *text_of(char **words, const char *name) {
-    size_t length = strlen(name);
-    for (; *words; words++)
-        if (strncmp(*words, name, length) == 0 && (*words)[length] == '=')
-            return *words + length + 1;
-    return NULL;
-}
-
-static size_t count_words(const char *const *words) {
-    size_t count = 0;
-    while (words[count])
-        count++;
-    return count;
-}
-
-static const char **texts_of(char **words, const char *name) {
-    const char **texts = allocate(count_words((const char *const *)words) + 1, sizeof *texts);
-    for (const char **next = texts; *words; words++)
-        if ((*next = text_of((char *[]){*words, NULL}, name)))
-            next++;
-    return texts;
-}
-
-static int number_of(char **words, const char *name) {
-    const char *text = text_of(words, name);
-    return text ? (int)strtol(text, NULL, 10) : 0;
-}
-
-static Job read_job(char **words) {
-    Job job = {
-        .model = text_of(words, "model"),
-        .symbol = text_of(words, "symbol"),
-        .inputs = text_of(words, "inputs"),
-        .weights = texts_of(words, "weights"),
-        .prefix = text_of(words, "prefix"),
-        .outputs = text_of(words, "outputs"),
-        .stats = text_of(words, "stats"),
-        .timings = text_of(words, "timings"),
-        .ranks = number_of(words, "ranks"),
-        .warmup = number_of(words, "warmup"),
-        .repeat = number_of(words, "repeat"),
-        .patience = number_of(words, "patience"),
-        .whole = number_of(words, "whole"),
-        .graph = number_of(words, "graph"),
-    };
-    bool has_task = job.timings ? job.repeat > 0 : job.outputs && job.stats;
-    if (!job.model || !job.symbol || !job.inputs || !has_task)
-        die("this program is started by spgen run, check and bench");
-    return job;
-}
-
-static const sp_program *load_program(const Job *job) {
-    void *library = dlopen(job->model, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = library ? dlsym(library, job->symbol) : NULL;
-    if (!symbol)
-        die("cannot load the model: %s", dlerror());
-    const sp_program *(*program)(void) = NULL;
-    memcpy(&program, &symbol, sizeof program); /* ISO C has no such cast */
-    return program();
-}
-
 static int probe(void) {
     struct cudaDeviceProp gpu;
+    int major = 0, minor = 0;
     cudaError_t error = cudaGetDeviceProperties(&gpu, 0);
+    error = error ? error : cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
+    error = error ? error : cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, 0);
     if (error != cudaSuccess) {
         puts(cudaGetErrorString(error));
         return EXIT_FAILURE;
     }
-    printf("%d%d %s", gpu.major, gpu.minor, gpu.name);
+    printf("%d%d %s", major, minor, gpu.name);
     return EXIT_SUCCESS;
+}
+
+static bool show_progress(void *user, const char *name, int done, int total) {
+    (void)user, (void)name;
+    (void)fprintf(stderr, RUNNER_PROGRESS "%d of %d kernels\n", done, total);
+    return true;
+}
+
+static sp_jit *open_jit(const Job *job, const char *compile_for) {
+    sp_jit *jit = NULL;
+    must(sp_jit_create(&jit, &(sp_jit_options){.scratch_folder = job->scratch,
+                                               .progress = job->compile ? show_progress : NULL,
+                                               .compile_for = compile_for}));
+    return jit;
+}
+
+static sp_generated *generate(const Job *job) {
+    sp_generated *generated = NULL;
+    if (sp_generate(&generated, &job->spec) != SP_OK)
+        die("%s", generated ? sp_generated_error(generated) : "out of host memory");
+    return generated;
+}
+
+static void compile(const Job *job) {
+    sp_jit *jit = open_jit(job, *job->compile ? job->compile : NULL);
+    sp_generated *generated = generate(job);
+    must(sp_jit_compile(jit, generated));
+    sp_generated_destroy(generated);
+    sp_jit_destroy(jit);
 }
 
 static void open_weights(Runner *runner) {
     const Job *job = &runner->job;
-    runner->weight_files = allocate(count_words(job->weights) + 1, sizeof *runner->weight_files);
+    size_t count = 0;
+    while (job->weights[count])
+        count++;
+    runner->weight_files = allocate(count + 1, sizeof *runner->weight_files);
     must(sp_tensor_file_create(&runner->weights));
     for (int i = 0; job->weights[i]; i++) {
         must(sp_tensor_file_open(&runner->weight_files[i], job->weights[i], job->prefix));
@@ -93,16 +66,19 @@ static void close_weights(Runner *runner) {
     for (int i = 0; runner->weight_files[i]; i++)
         sp_tensor_file_close(runner->weight_files[i]);
     free(runner->weight_files);
-    free(runner->job.weights);
 }
 
 static void start(Runner *runner) {
     const Job *job = &runner->job;
     runner->comm = ranks_join(job);
     runner->rank = sp_comm_rank(runner->comm);
-    runner->program = load_program(job);
-    runner->signature = sp_program_signature(runner->program);
     open_weights(runner);
+    sp_jit *jit = open_jit(job, NULL);
+    runner->generated = generate(job);
+    must(sp_jit_load(jit, runner->generated));
+    sp_jit_destroy(jit);
+    runner->program = sp_generated_program(runner->generated);
+    runner->signature = sp_program_signature(runner->program);
     must(sp_model_create(&runner->model, runner->program, runner->comm, runner->weights));
     must_cuda(cudaStreamCreateWithFlags(&runner->stream, cudaStreamNonBlocking));
     ports_create(runner);
@@ -111,20 +87,29 @@ static void start(Runner *runner) {
 static void finish(Runner *runner) {
     ports_destroy(runner);
     sp_model_destroy(runner->model);
+    sp_generated_destroy(runner->generated);
     must_cuda(cudaStreamDestroy(runner->stream));
     close_weights(runner);
-    sp_comm_destroy(runner->comm);
+    ranks_leave(runner->comm);
+}
+
+static void run(Runner *runner) {
+    start(runner);
+    if (runner->job.timings)
+        run_bench(runner);
+    else
+        run_pass(runner);
+    finish(runner);
 }
 
 int main(int count, char **words) {
     if (count == 2 && strcmp(words[1], RUNNER_PROBE) == 0)
         return probe();
-    Runner runner = {.job = read_job(words + 1)};
-    start(&runner);
-    if (runner.job.timings)
-        run_bench(&runner);
+    Runner runner = {.job = job_read(words + 1)};
+    if (runner.job.compile)
+        compile(&runner.job);
     else
-        run_pass(&runner);
-    finish(&runner);
+        run(&runner);
+    job_free(&runner.job);
     return 0;
 }

@@ -1,8 +1,12 @@
-/* How spgen talks to a runner: the program that loads a compiled model and is one of its ranks.
+/* How spgen talks to a runner: the program that makes a model of a spec and is one of its ranks.
  *
  * Each argument is a word NAME=VALUE, which no mpiexec takes for an option of its own:
  *
- *   model=FILE    the shared object          symbol=NAME  its NAME_program
+ *   text=FILE     the spec, in UTF-8         spec=PATH    where its `include` starts
+ *   define=  dtype=  mesh=  chunk_dim=  name=  backward=  freeze=  probe=  arch=  wide_offsets=
+ *   generated_gemm=                          as in sp_generator_options; lists repeat their word
+ *   scratch=FOLDER                           for the compiler's files
+ *   compile=ARCH  only fill the cache; ARCH is empty for the simulator
  *   inputs=FILE   whole tensors, in the ports' dtypes
  *   weights=FILE  prefix=TEXT                any number of files, to be merged
  *   outputs=FILE  stats=FILE                 to write, after one pass

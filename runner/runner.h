@@ -3,11 +3,12 @@
 #define SPGEN_RUNNER_RUNNER_H
 
 #include <jansson.h>
-#include <spgen/model.h>
+#include <spgen/jit.h>
 
 /* See protocol.h. Absent text is NULL. */
 typedef struct {
-    const char *model, *symbol, *inputs, *prefix, *outputs, *stats, *timings;
+    sp_generator_options spec;
+    const char *scratch, *compile, *inputs, *prefix, *outputs, *stats, *timings;
     const char **weights; /* ends with NULL */
     int ranks, warmup, repeat, patience;
     bool whole, graph;
@@ -25,6 +26,7 @@ typedef struct {
     Job job;
     int rank;
     sp_comm *comm;
+    sp_generated *generated;
     const sp_program *program;
     const sp_signature *signature;
     sp_tensor_file *weights, **weight_files; /* the second ends with NULL */
@@ -34,6 +36,10 @@ typedef struct {
     void **device; /* a buffer for each port, as the model's calls take them */
 } Runner;
 
+/* job.c */
+Job job_read(char **words);
+void job_free(Job *job);
+
 /* support.c */
 _Noreturn void die(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 void must(sp_status status);
@@ -42,8 +48,9 @@ void *allocate(size_t count, size_t size);
 void report_progress(const Runner *runner, const char *unit, int done, int total);
 void write_json(json_t *value, const char *path);
 
-/* ranks.c: messages between hosts, apart from the model's own. */
+/* ranks_mpi.c or ranks_fork.c: messages between hosts, apart from the model's own. */
 sp_comm *ranks_join(const Job *job);
+void ranks_leave(sp_comm *comm);
 void ranks_barrier(const Runner *runner);
 
 /* Collective. The first rank gets the bytes of rank `from`; they are ignored on any other. */

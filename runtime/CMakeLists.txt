@@ -31,7 +31,7 @@ endif()
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/src/device/kernels.cu")
 
 function(add_runtime name kernels)
-  add_library(${name} STATIC ${sources} "${kernels}")
+  add_library(${name} STATIC ${sources} ${kernels})
   target_include_directories(${name} PRIVATE src)
   target_link_libraries(${name} PUBLIC spgen_files ${ARGN} Threads::Threads m)
   if(SPGEN_HAVE_MPI)
@@ -45,6 +45,14 @@ if(TARGET spgen_sim)
   set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/kernels_sim.c" PROPERTIES
     COMPILE_OPTIONS "-fno-strict-aliasing;-ffp-contract=off")
   add_runtime(spgen_runtime_sim "${CMAKE_CURRENT_BINARY_DIR}/kernels_sim.c" spgen_sim)
+endif()
+
+# For GPUs, but built with no toolkit: the simulator's headers declare NVIDIA's libraries, and the
+# loader binds it to them. Its kernels come from jit/.
+if(SPGEN_UNBOUND_RUNTIME)
+  add_runtime(spgen_runtime_unbound "")
+  target_include_directories(spgen_runtime_unbound PUBLIC sim/include)
+  target_compile_definitions(spgen_runtime_unbound PUBLIC SP_REAL_CUDA)
 endif()
 
 if(SPGEN_HAVE_CUDA)

@@ -1,8 +1,11 @@
 """The PyTorch module that denoiser.yaml describes."""
 
+from pathlib import Path
+
 import torch
 from torch import nn
 
+SPEC = Path(__file__).with_suffix(".yaml")
 SHAPE = (2, 3, 21, 16)
 
 

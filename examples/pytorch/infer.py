@@ -1,18 +1,30 @@
-"""Calls a generated library on PyTorch's tensors, by pointer: python infer.py libdenoiser.so"""
+"""Runs denoiser.yaml on PyTorch's tensors, beside the module that it describes.
+
+python infer.py                   planned and compiled as it runs
+python infer.py libdenoiser.so    from the library that CMakeLists.txt builds
+"""
 
 import sys
 
 import torch
 
-from denoiser import SHAPE, Denoiser
-from spgen_model import Model
+from denoiser import SHAPE, SPEC, Denoiser
 
 torch.manual_seed(0)
+torch.set_grad_enabled(False)
 module, noisy = Denoiser(), torch.randn(SHAPE)
 
-with Model(sys.argv[1], "denoiser", module.state_dict()) as model:
-    clean = model.forward({"noisy": noisy.to(model.device)})["clean"].cpu()
+if len(sys.argv) > 1:
+    from spgen_model import Model
 
-expected = module(noisy).detach()
+    with Model(sys.argv[1], "denoiser", module.state_dict()) as built:
+        clean = built.forward({"noisy": noisy.to(built.device)})["clean"].cpu()
+else:
+    import spgen
+
+    model = spgen.Model(SPEC, module)
+    clean = model(noisy.to("cuda" if torch.cuda.is_available() else "cpu"))["clean"].cpu()
+
+expected = module(noisy)
 torch.testing.assert_close(clean, expected, rtol=1e-4, atol=1e-4)
 print(f"largest difference from PyTorch: {(clean - expected).abs().max():.1e}")

@@ -1,13 +1,5 @@
-file(RELATIVE_PATH include_folder "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 file(RELATIVE_PATH runner_folder
   "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBEXECDIR}/spgen")
-
-# With sanitizers, models get them too, from the compiler whose library the runner carries.
-set(default_cc cc)
-if(SPGEN_SANITIZE)
-  set(default_cc "${CMAKE_C_COMPILER}")
-endif()
-string(JOIN " " sim_flags ${SPGEN_SIM_KERNEL_FLAGS} ${SPGEN_SANITIZE_FLAGS})
 
 set(default_mpiexec "")
 if(SPGEN_HAVE_MPI)
@@ -18,10 +10,11 @@ configure_file(config.h.in cli/config.h @ONLY ESCAPE_QUOTES)
 add_executable(spgen
   main.c options.c option_table.c help.c session.c model.c
   generate.c plan.c run.c check.c bench.c
-  files.c process.c cache.c target.c compile.c launch.c tensors.c
+  files.c process.c scratch.c target.c launch.c tensors.c
   destinations.c depfile.c align.c compare.c verdict.c nonfinite.c)
 target_include_directories(spgen PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_SOURCE_DIR}")
-target_link_libraries(spgen PRIVATE spgen_generator spgen_spec spgen_report spgen_files)
+target_link_libraries(spgen PRIVATE
+  spgen_generator spgen_spec spgen_report spgen_files spgen_jit_common)
 
 # The build tree is laid out as an installation, so that the program finds its parts in either.
 # The empty expression keeps generators from adding a folder for the configuration.

@@ -91,8 +91,8 @@ static const char *bench_json(const Launcher *launcher, const Summary *summary, 
 
 void command_bench(Session *session) {
     Model model = model_plan(session, &session->options.spec);
-    const Summary *summary = plan_summary(model.plan);
     Launcher launcher = launcher_open(session, &model, tensors_given(session, &model), true);
+    const Summary *summary = plan_summary(model.plan);
     json_error_t error;
     json_t *timings = json_load_file(launch_bench(&launcher, &model), 0, &error);
     if (!timings)

@@ -1,9 +1,7 @@
 #include "cli/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { CHUNK_BYTES = 1 << 16, OPEN_FOLDERS = 8, MOST_LINKS = 40 };
+enum { CHUNK_BYTES = 1 << 16, MOST_LINKS = 40 };
 
 const char *path_join(Context *cx, const char *folder, const char *name) {
     return format(cx, "%s%s%s", folder, path_ends_with(folder, "/") ? "" : "/", name);
@@ -73,34 +71,6 @@ bool read_file(const char *path, Text *contents) {
         text_append(contents, chunk, (size_t)got);
     close(file);
     return got == 0;
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-StringList list_folder(Context *cx, const char *path) {
-    StringList names = {0};
-    DIR *folder = opendir(path);
-    if (!folder)
-        return names;
-    for (struct dirent *entry; (entry = readdir(folder));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            PUSH(cx, names, format(cx, "%s", entry->d_name));
-    closedir(folder);
-    if (names.count)
-        qsort((void *)names.items, (size_t)names.count, sizeof *names.items, compare_names);
-    return names;
-}
-
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
-    (void)info, (void)kind, (void)place;
-    (void)remove(path);
-    return 0;
-}
-
-void remove_tree(const char *path) {
-    nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 /* A path that cannot be used is the user's fault; a disk that fills up is not. */

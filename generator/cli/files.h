@@ -16,12 +16,6 @@ const char *path_follow_links(Context *cx, const char *path);
 bool make_folders(Context *cx, const char *path);
 bool read_file(const char *path, Text *contents);
 
-/* The names in a folder, sorted; none if it cannot be read. */
-StringList list_folder(Context *cx, const char *path);
-
-/* Removes a folder with all that is in it, as far as it can. */
-void remove_tree(const char *path);
-
 typedef struct {
     const char *temporary, *path;
 } Rename;

@@ -1,9 +1,13 @@
 #include "cli/launch.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "cli/config.h"
+#include "cli/files.h"
 #include "cli/process.h"
 
 /* The simulator may rightly keep a peer waiting for hours. */
@@ -44,8 +48,6 @@ static bool may_span_hosts(void) {
 
 static void add_mpiexec(Session *session, Process *process, int ranks) {
     Context *cx = session->cx;
-    if (!*SPGEN_DEFAULT_MPIEXEC)
-        session_fail(session, "spgen was built without MPI, so it runs only with --ranks 1");
     const char *usual = find_program(cx, SPGEN_DEFAULT_MPIEXEC) ? SPGEN_DEFAULT_MPIEXEC : "mpiexec";
     process->words = find_command(session, "SPGEN_MPIEXEC", usual, "MPI's launcher");
     add_words(cx, &process->words, "-n", format(cx, "%d", ranks), NULL);
@@ -66,24 +68,74 @@ static void add_number(Context *cx, Process *process, const char *name, int valu
     add_text(cx, process, name, format(cx, "%d", value));
 }
 
-/* The runner's command but for its task; see runner/protocol.h. */
+static void add_texts(Context *cx, Process *process, const char *name, const StringList *values) {
+    FOR_EACH (value, *values)
+        add_text(cx, process, name, *value);
+}
+
+static const char *absolute(Context *cx, const char *path) {
+    char here[PATH_MAX];
+    return *path == '/' || !getcwd(here, sizeof here) ? path : path_join(cx, here, path);
+}
+
+/* The runner plans the spec again. It gets a copy, since the original may have been a pipe. */
+static StringList describe_spec(const Launcher *launcher, const Model *model) {
+    Context *cx = launcher->session->cx;
+    const Options *options = &launcher->session->options;
+    const SpecOptions *spec = &model->options;
+    const char *text = scratch_path(launcher->scratch, "spec.yaml");
+    write_text(launcher->session, text, model->report.text);
+    Process process = {0};
+    add_text(cx, &process, "text", text);
+    add_text(cx, &process, "spec", absolute(cx, options->spec_path));
+    add_texts(cx, &process, "define", &spec->defines);
+    add_text(cx, &process, "dtype", spec->dtype);
+    add_text(cx, &process, "mesh", spec->ranks);
+    add_text(cx, &process, "chunk_dim", spec->chunk_dim);
+    add_text(cx, &process, "name", model->graph->name);
+    add_number(cx, &process, "backward", spec->backward);
+    add_texts(cx, &process, "freeze", &spec->frozen);
+    add_texts(cx, &process, "probe", &spec->probes);
+    add_text(cx, &process, "arch", options->arch);
+    add_number(cx, &process, "wide_offsets", options->wide_offsets);
+    add_number(cx, &process, "generated_gemm",
+               options->gemm && !strcmp(options->gemm, "generated"));
+    add_text(cx, &process, "scratch", launcher->scratch->folder);
+    return process.words;
+}
+
+static void add_runner(const Launcher *launcher, Process *process, const StringList *spec) {
+    PUSH(launcher->session->cx, process->words, launcher->target.runner);
+    FOR_EACH (word, *spec)
+        PUSH(launcher->session->cx, process->words, *word);
+}
+
+/* Before the ranks start, so that an error is shown once and --timeout bounds only the run. */
+static void compile(const Launcher *launcher, const char *name, const StringList *spec) {
+    Context *cx = launcher->session->cx;
+    Process process = {.activity = format(cx, "compiling %s", name)};
+    add_runner(launcher, &process, spec);
+    add_text(cx, &process, "compile", launcher->target.arch ? launcher->target.arch : "");
+    const char *ending = process_run(launcher->session, &process);
+    if (ending)
+        session_fail(launcher->session, "compiling %s %s", name, ending);
+}
+
+/* The runner's command but for its task; see runner/protocol.h. With no MPI, the runner starts the
+ * other ranks itself. */
 static Process prepare(const Launcher *launcher, const Model *model) {
     Session *session = launcher->session;
     Context *cx = session->cx;
     const Options *options = &session->options;
-    const char *name = model->graph->name;
     int ranks = model->plan->ranks, patience = launcher->target.arch ? 0 : SIM_PATIENCE_SECONDS;
     Process process = {.activity = "running", .timeout = options->timeout};
-    if (ranks > 1)
+    if (ranks > 1 && *SPGEN_DEFAULT_MPIEXEC)
         add_mpiexec(session, &process, ranks);
-    PUSH(cx, process.words, launcher->target.runner);
-    add_text(cx, &process, "model",
-             target_compile(&launcher->target, launcher->cache, name,
-                            emit_sources(program_build(model->plan))));
-    add_text(cx, &process, "symbol", format(cx, "%s_program", name));
+    StringList spec = describe_spec(launcher, model);
+    compile(launcher, model->graph->name, &spec);
+    add_runner(launcher, &process, &spec);
     add_text(cx, &process, "inputs", launcher->feed.inputs);
-    FOR_EACH (path, launcher->feed.weights)
-        add_text(cx, &process, "weights", *path);
+    add_texts(cx, &process, "weights", &launcher->feed.weights);
     add_text(cx, &process, "prefix", options->weight_prefix);
     add_number(cx, &process, "ranks", ranks);
     add_number(cx, &process, "whole", options->whole);
@@ -101,18 +153,22 @@ static void start(const Launcher *launcher, const Model *model, const Process *p
         session_fail(launcher->session, "the run of %s %s", model->graph->name, ending);
 }
 
-Launcher launcher_open(Session *session, const Model *model, const sp_tensor_file *given,
+Launcher launcher_open(Session *session, Model *model, const sp_tensor_file *given,
                        bool may_invent) {
-    Launcher launcher = {.session = session, .cache = cache_open(session)};
-    launcher.feed = tensors_feed(launcher.cache, model, given, may_invent);
+    Launcher launcher = {.session = session, .scratch = scratch_open(session)};
+    launcher.feed = tensors_feed(launcher.scratch, model, given, may_invent);
     launcher.target = target_choose(session);
+    if (launcher.target.arch && !session->options.arch) {
+        session->options.arch = launcher.target.arch;
+        *model = model_plan(session, &session->options.spec);
+    }
     return launcher;
 }
 
 Results launch_pass(const Launcher *launcher, const Model *model) {
     Context *cx = launcher->session->cx;
-    Results results = {.outputs = cache_scratch_path(launcher->cache, "outputs.safetensors")};
-    results.stats = cache_scratch_path(launcher->cache, "stats.json");
+    Results results = {.outputs = scratch_path(launcher->scratch, "outputs.safetensors")};
+    results.stats = scratch_path(launcher->scratch, "stats.json");
     Process process = prepare(launcher, model);
     add_text(cx, &process, "outputs", results.outputs);
     add_text(cx, &process, "stats", results.stats);
@@ -122,7 +178,7 @@ Results launch_pass(const Launcher *launcher, const Model *model) {
 
 const char *launch_bench(const Launcher *launcher, const Model *model) {
     Context *cx = launcher->session->cx;
-    const char *timings = cache_scratch_path(launcher->cache, "timings.json");
+    const char *timings = scratch_path(launcher->scratch, "timings.json");
     Process process = prepare(launcher, model);
     add_text(cx, &process, "timings", timings);
     add_number(cx, &process, "warmup", launcher->session->options.warmup);

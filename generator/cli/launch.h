@@ -8,7 +8,7 @@
 /* What all runs of one command share. */
 typedef struct {
     Session *session;
-    Cache *cache;
+    Scratch *scratch;
     Feed feed;
     Target target;
 } Launcher;
@@ -18,8 +18,9 @@ typedef struct {
     const char *outputs, *stats;
 } Results;
 
-/* See tensors_feed(). */
-Launcher launcher_open(Session *session, const Model *model, const sp_tensor_file *given,
+/* See tensors_feed(). With no --arch, this and all later models are planned for the GPU it finds.
+ */
+Launcher launcher_open(Session *session, Model *model, const sp_tensor_file *given,
                        bool may_invent);
 
 Results launch_pass(const Launcher *launcher, const Model *model);

@@ -4,7 +4,7 @@
 
 Model model_load(Session *session, const SpecOptions *spec) {
     Context *cx = session->cx;
-    Model model = {0};
+    Model model = {.options = *spec};
     model.graph = spec_load(cx, session->options.spec_path, spec, &model.report);
     FOR_EACH (tensor, model.graph->tensors) {
         if ((*tensor)->role == TENSOR_INPUT)

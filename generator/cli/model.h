@@ -10,6 +10,7 @@
 #include "report/summary.h"
 
 typedef struct {
+    SpecOptions options;
     Graph *graph;
     SpecReport report;
     Plan *plan;

@@ -44,7 +44,7 @@ void command_run(Session *session) {
     Results results = launch_pass(&launcher, &model);
 
     Batch batch = {.session = session};
-    const char *outputs = npy ? tensors_as_npy(launcher.cache, results.outputs) : results.outputs;
+    const char *outputs = npy ? tensors_as_npy(launcher.scratch, results.outputs) : results.outputs;
     batch_copy(&batch, options->output, outputs);
     if (options->stats)
         batch_copy(&batch, options->stats, results.stats);

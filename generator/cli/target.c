@@ -3,33 +3,25 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli/config.h"
 #include "cli/files.h"
 #include "cli/process.h"
 #include "runner/protocol.h"
 
-enum { PROBE_SECONDS = 60, OLDEST_ARCH = 80 };
+enum { PROBE_SECONDS = 60, OLDEST_ARCH = 80, HOPPER = 90 };
 
-/* Finds a folder that holds `landmark`, from where this program lies now: in an installation that
- * may have been moved, or in a build tree. NULL if there is none. */
-static const char *find_own_folder(Context *cx, const char *installed, const char *built,
-                                   const char *landmark) {
-    char program[PATH_MAX], folder[PATH_MAX];
+/* From where this program lies now: in an installation that may have been moved, or in a build
+ * tree. NULL if there is none. */
+static const char *find_runner(Context *cx, const char *name) {
+    char program[PATH_MAX], runner[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return NULL;
-    const char *const candidates[] = {installed, built};
-    for (int i = 0; i < COUNT_OF(candidates); i++)
-        if (realpath(path_join(cx, path_folder(cx, program), candidates[i]), folder) &&
-            access(path_join(cx, folder, landmark), F_OK) == 0)
-            return format(cx, "%s", folder);
+    const char *const folders[] = {SPGEN_RUNNER_FOLDER, "../libexec/spgen"};
+    for (int i = 0; i < COUNT_OF(folders); i++)
+        if (realpath(format(cx, "%s/%s/%s", path_folder(cx, program), folders[i], name), runner))
+            return format(cx, "%s", runner);
     return NULL;
-}
-
-static const char *find_runner(Context *cx, const char *name) {
-    const char *folder = find_own_folder(cx, SPGEN_RUNNER_FOLDER, "../libexec/spgen", name);
-    return folder ? path_join(cx, folder, name) : NULL;
 }
 
 /* NULL if it finds a GPU, or else why not. */
@@ -45,11 +37,12 @@ static const char *try_gpu(Session *session, Target *target) {
     if (ending)
         return *answer ? format(cx, "%.*s", (int)strcspn(answer, "\n"), answer) : ending;
     char *device = NULL;
-    target->arch = (int)strtol(answer, &device, 10);
-    if (target->arch < OLDEST_ARCH)
-        return format(cx, "the%s is sm_%d, and generated code needs sm_%d or later", device,
-                      target->arch, OLDEST_ARCH);
-    *target = (Target){"gpu", format(cx, "the GPU (%s)", device + 1), target->arch, runner, NULL};
+    int arch = (int)strtol(answer, &device, 10);
+    if (arch < OLDEST_ARCH)
+        return format(cx, "the%s is sm_%d, and generated code needs sm_%d or later", device, arch,
+                      OLDEST_ARCH);
+    *target = (Target){"gpu", format(cx, "the GPU (%s)", device + 1),
+                       format(cx, "sm_%d%s", arch, arch == HOPPER ? "a" : ""), runner};
     return NULL;
 }
 
@@ -61,12 +54,9 @@ Target target_choose(Session *session) {
     if (no_gpu && on && strcmp(on, "gpu") == 0)
         session_fail(session, "no GPU can be used (%s); --on sim needs none", no_gpu);
     if (no_gpu)
-        target = (Target){"sim", "the simulator", 0, find_runner(cx, "runner-sim"), NULL};
-    target.include_folder =
-        find_own_folder(cx, SPGEN_INCLUDE_FOLDER, "../include", "spgen/model.h");
-    if (!target.runner || !target.include_folder)
-        session_fail(session, "cannot find %s from the folder of this program",
-                     target.runner ? SPGEN_INCLUDE_FOLDER "/spgen"
-                                   : SPGEN_RUNNER_FOLDER "/runner-sim");
+        target = (Target){"sim", "the simulator", NULL, find_runner(cx, "runner-sim")};
+    if (!target.runner)
+        session_fail(session, "cannot find " SPGEN_RUNNER_FOLDER "/runner-sim from the folder of "
+                              "this program");
     return target;
 }

@@ -3,20 +3,16 @@
 #ifndef SPGEN_CLI_TARGET_H
 #define SPGEN_CLI_TARGET_H
 
-#include "cli/cache.h"
-#include "emit/emit.h"
+#include "cli/session.h"
 
 typedef struct {
     const char *name;   /* as for --on */
     const char *device; /* for people */
-    int arch;           /* of the GPU; 0 for the simulator */
-    const char *runner, *include_folder;
+    const char *arch;   /* of the GPU, as for --arch; NULL for the simulator */
+    const char *runner;
 } Target;
 
 /* Follows --on, or else takes the GPU if there is one. */
 Target target_choose(Session *session);
-
-/* The path of a shared object for the target's runner, from the cache or the compiler. */
-const char *target_compile(const Target *target, Cache *cache, const char *name, Sources sources);
 
 #endif

@@ -138,9 +138,9 @@ const sp_tensor_file *tensors_given(Session *session, const Model *model) {
     return set;
 }
 
-const char *tensors_as_npy(Cache *cache, const char *from) {
-    const char *path = cache_scratch_path(cache, "output.npy");
-    must(cache->session, sp_tensor_file_write(tensors_open(cache->session, from, NULL), path));
+const char *tensors_as_npy(Scratch *scratch, const char *from) {
+    const char *path = scratch_path(scratch, "output.npy");
+    must(scratch->session, sp_tensor_file_write(tensors_open(scratch->session, from, NULL), path));
     return path;
 }
 
@@ -205,9 +205,9 @@ static void fill_random(Session *session, const Tensor *tensor, char *data) {
 }
 
 /* Writes the tensors in their own dtypes and shapes; with no `source`, random ones. */
-static const char *stage(Cache *cache, const TensorList *tensors, const sp_tensor_file *source,
+static const char *stage(Scratch *scratch, const TensorList *tensors, const sp_tensor_file *source,
                          const char *file_name) {
-    Session *session = cache->session;
+    Session *session = scratch->session;
     sp_tensor_file *set = create_set(session);
     FOR_EACH (item, *tensors) {
         const Tensor *tensor = *item;
@@ -225,7 +225,7 @@ static const char *stage(Cache *cache, const TensorList *tensors, const sp_tenso
         must(session, sp_tensor_file_add(set, &staged));
         session_poll(session);
     }
-    const char *path = cache_scratch_path(cache, file_name);
+    const char *path = scratch_path(scratch, file_name);
     must(session, sp_tensor_file_write(set, path));
     return path;
 }
@@ -276,8 +276,9 @@ static void check_inputs(Session *session, const Model *model, const sp_tensor_f
             session_warn(session, "the input %s", sp_last_error());
 }
 
-Feed tensors_feed(Cache *cache, const Model *model, const sp_tensor_file *given, bool may_invent) {
-    Session *session = cache->session;
+Feed tensors_feed(Scratch *scratch, const Model *model, const sp_tensor_file *given,
+                  bool may_invent) {
+    Session *session = scratch->session;
     const Options *options = &session->options;
     bool invent_inputs = may_invent && !options->inputs.count;
     if (options->weights.count)
@@ -287,8 +288,10 @@ Feed tensors_feed(Cache *cache, const Model *model, const sp_tensor_file *given,
     if (!invent_inputs)
         check_inputs(session, model, given);
     Feed feed = {.weights = options->weights};
-    feed.inputs = stage(cache, &model->inputs, invent_inputs ? NULL : given, "inputs.safetensors");
+    feed.inputs =
+        stage(scratch, &model->inputs, invent_inputs ? NULL : given, "inputs.safetensors");
     if (!feed.weights.count && model->weights.count)
-        PUSH(session->cx, feed.weights, stage(cache, &model->weights, NULL, "weights.safetensors"));
+        PUSH(session->cx, feed.weights,
+             stage(scratch, &model->weights, NULL, "weights.safetensors"));
     return feed;
 }

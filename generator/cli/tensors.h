@@ -5,8 +5,8 @@
 
 #include <spgen/tensor_file.h>
 
-#include "cli/cache.h"
 #include "cli/model.h"
+#include "cli/scratch.h"
 
 /* What a runner reads. */
 typedef struct {
@@ -22,7 +22,7 @@ const sp_tensor_file *tensors_open(Session *session, const char *path, const cha
 const sp_tensor_file *tensors_given(Session *session, const Model *model);
 
 /* Writes the file `from` as a scratch .npy file, and gives its path. */
-const char *tensors_as_npy(Cache *cache, const char *from);
+const char *tensors_as_npy(Scratch *scratch, const char *from);
 
 bool tensors_include(const TensorList *tensors, const char *name);
 
@@ -31,6 +31,7 @@ void tensors_require(Context *cx, const sp_tensor_file *file, const TensorList *
                      const char *what);
 
 /* With `may_invent`, weights or inputs for which no file is named are seeded random numbers. */
-Feed tensors_feed(Cache *cache, const Model *model, const sp_tensor_file *given, bool may_invent);
+Feed tensors_feed(Scratch *scratch, const Model *model, const sp_tensor_file *given,
+                  bool may_invent);
 
 #endif

@@ -24,6 +24,7 @@ from steps import StepError, Steps
 SOURCE = Path(__file__).resolve().parents[2]
 BUNDLE = SOURCE / "build-bundle"
 TORCH = [sys.executable, "-B", Path(__file__).with_name("time_torch.py")]
+PARALLELIZE = [sys.executable, "-B", Path(__file__).with_name("time_parallelize.py")]
 CORES = len(os.sched_getaffinity(0))
 CHECKING_SHARE = 0.65  # of the time; the rest is kept for timing
 REPEAT = 5
@@ -53,6 +54,8 @@ MODELS = (
         tiny="tokens=45 depth=1 text_tokens=7 heads=2 head_dim=32 ffn_dim=72",
     ),
 )
+WAN = MODELS[0]
+HAVE_DIFFUSERS = importlib.util.find_spec("diffusers") is not None
 
 
 def nccl_options():
@@ -71,6 +74,7 @@ class Bench:
         self.device = "no device"
         environment = os.environ | {
             "SPGEN_CACHE": str(folder / "cache"),
+            "SPGEN_PYTHON": sys.executable,
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
             # What PyTorch tunes while the GPU is shared must not decide its timed runs.
             "TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE": "0",
@@ -134,6 +138,32 @@ class Bench:
         self.device = report["device"]
         return report["total"]["milliseconds"]
 
+    def build_package(self):
+        """As in a wheel: with no toolkit, and bound to the libraries that PyTorch loads."""
+        folder = self.folder / "package"
+        options = [f"-DSPGEN_{part}=OFF" for part in ("MPI", "CUDA", "TESTS")]
+        options += ["-DSPGEN_UNBOUND_RUNTIME=ON", f"-DCMAKE_PREFIX_PATH={BUNDLE}"]
+        self.steps.run("configure_package", "cmake", "-S", SOURCE, "-B", folder, *options)
+        words = ["--build", folder, "-j", CORES, "--target", "spgen_python"]
+        self.steps.run("package", "cmake", *words)
+
+    def parallelize(self, repeat):
+        path = [self.folder / "package/python", *filter(None, [os.environ.get("PYTHONPATH")])]
+        words = [
+            "env",
+            f"PYTHONPATH={':'.join(map(str, path))}",
+            *PARALLELIZE,
+            f"--repeat={repeat}",
+        ]
+        said = self.steps.run(f"parallelize_{repeat}", *words, *self.params(WAN, "timed").split())
+        return json.loads(said)
+
+    def check_parallelize(self):
+        if not HAVE_DIFFUSERS:
+            return "left out: diffusers is not installed"
+        self.build_package()
+        return f"relative error {self.parallelize(0)['relative_error']:.1e}"
+
     def time_torch(self, plan, repeat, *flags):
         words = [*TORCH, plan, f"--repeat={repeat}", *flags]
         return float(self.steps.run(f"{plan.stem}_torch{''.join(flags)}", *words))
@@ -155,6 +185,7 @@ def check_and_warm_up(bench, plans):
         for model in MODELS:
             pool.submit(attempt, bench.time_spgen, model, 1)
         checks = {"tests labelled gpu": [bench.gpu_tests]}
+        checks["spgen.parallelize, against diffusers in f32"] = [bench.check_parallelize]
         for model in MODELS:
             checks[f"{model.title}, against PyTorch in f32"] = [bench.compare, model]
             for tool in ("memcheck", "racecheck"):
@@ -178,6 +209,14 @@ def time_in_turn(bench, plans):
     }
 
 
+def time_parallelize(bench):
+    report = attempt(bench.parallelize, REPEAT) if HAVE_DIFFUSERS else {}
+    if isinstance(report, StepError):
+        return {f"{WAN.title}, spgen.parallelize": report}
+    report.pop("relative_error", None)
+    return {f"{WAN.title}, {who}": f"{time:9.2f} ms" for who, time in report.items()}
+
+
 def describe(milliseconds, ours, plan):
     if isinstance(milliseconds, StepError):
         return milliseconds
@@ -193,7 +232,7 @@ def measure(bench, seconds):
     plans = {model: bench.plan(model, "timed") for model in MODELS}
     rows = check_and_warm_up(bench, plans)
     bench.steps.allowed_seconds = seconds
-    return rows | time_in_turn(bench, plans)
+    return rows | time_parallelize(bench) | time_in_turn(bench, plans)
 
 
 def print_table(bench, rows):
@@ -206,7 +245,7 @@ def print_table(bench, rows):
         print(f"{model.title}: {bench.params(model, 'timed')}")
     print()
     for title, result in rows.items():
-        print(f"{title:<42} {result}")
+        print(f"{title:<44} {result}")
 
 
 def main():

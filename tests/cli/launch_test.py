@@ -36,23 +36,26 @@ class Launch(Case):
     def compilations(self):
         return len((self.folder / "calls").read_text())
 
+    def kernels(self):
+        return sorted((self.folder / "cache").glob("*.kernel"))
+
     def test_cache_follows_content(self):
         env = self.counting_compiler()
-        self.spgen(*RUN, env=env)
+        self.spgen(*RUN, "--ranks=3", env=env)
+        count = len(self.kernels())
         self.write("filters.yaml", (self.folder / "filters.yaml").read_text() + "# a comment\n")
-        self.spgen(*RUN, env=env)
-        self.assertEqual(self.compilations(), 1)
-        self.spgen(*RUN, "--dtype=bf16", env=env)
-        self.spgen(*RUN, env=env | {"SPGEN_CFLAGS": "-O0"})
-        self.assertEqual((self.compilations(), len(self.files("cache"))), (3, 3))
+        self.spgen(*RUN, "--ranks=3", env=env)
+        self.assertEqual(self.compilations(), count)
+        self.spgen(*RUN, "--ranks=3", env=env | {"SPGEN_CFLAGS": "-O0"})
+        self.assertEqual((self.compilations(), len(self.kernels())), (2 * count, 2 * count))
 
     def test_damaged_entry_is_rebuilt(self):
         env = self.counting_compiler()
         self.spgen(*RUN, env=env)
-        (entry,) = (self.folder / "cache").iterdir()
+        entry = self.kernels()[0]
         good = entry.read_bytes()
         flipped = good[:5000] + bytes([good[5000] ^ 1]) + good[5001:]
-        for count, damaged in enumerate([b"", good[:5000], flipped], start=2):
+        for count, damaged in enumerate([b"", good[:5000], flipped], self.compilations() + 1):
             entry.write_bytes(damaged)
             for _ in range(2):
                 self.spgen(*RUN, env=env)
@@ -63,10 +66,15 @@ class Launch(Case):
     def test_cache_is_bounded_and_keeps_other_files(self):
         stale = self.write(f"cache/{'0' * 32}.so", bytes(20_000_000))
         os.utime(stale, (1, 1))
-        self.write("cache/notes.so", "mine")
+        mine = self.write("cache/notes.so", "mine")
         self.spgen(*RUN, env=self.own_cache | {"SPGEN_CACHE_MB": 20})
-        self.assertFalse(stale.exists())
-        self.assertEqual(len(self.files("cache")), 2)
+        self.assertEqual((stale.exists(), mine.exists(), bool(self.kernels())), (False, True, True))
+
+    def test_a_spec_from_a_pipe(self):
+        spec = (self.folder / "filters.yaml").read_bytes()
+        words = [SPGEN, "run", "/dev/stdin", *RUN[2:], "--ranks=2"]
+        subprocess.run(words, input=spec, cwd=self.folder, check=True, capture_output=True)
+        self.assertEqual(load(self.output)["y"], TENSORS["y"])
 
     def test_runs_share_a_cache_that_keeps_nothing(self):
         env = self.own_cache | {"SPGEN_CACHE_MB": 0}
@@ -74,7 +82,7 @@ class Launch(Case):
             list(pool.map(lambda i: self.spgen(*RUN, "-o", f"y{i}", env=env), range(3)))
         for i in range(3):
             self.assertEqual(load(self.folder / f"y{i}")["y"], TENSORS["y"])
-        self.assertEqual(self.files("cache"), [])
+        self.assertEqual(self.files("cache"), ["spgen.lock"])
 
     def test_runs_without_a_cache(self):
         self.spgen(*RUN, env={"SPGEN_CACHE": self.folder / "filters.yaml/cache"})
@@ -110,8 +118,8 @@ class Launch(Case):
     def test_failing_compiler(self):
         compiler = self.script("cc", "echo out of cheese >&2; exit 4")
         env = self.own_cache | {"SPGEN_CC": compiler}
-        self.fails(env=env, saying=["out of cheese", "cannot compile filters.cu.*status 4"])
-        self.assertEqual(self.files("cache"), [])
+        self.fails(env=env, saying=["out of cheese", "cannot compile the kernel .*status 4"])
+        self.assertEqual(self.files("cache"), ["spgen.lock"])
 
     def test_failing_ranks(self):
         env = {"SPGEN_SIM_MEMORY": 1}
@@ -136,7 +144,7 @@ class Launch(Case):
 
     def test_a_signal_stops_the_ranks_and_tidies_up(self):
         note = self.folder / "started"
-        launcher = 'echo "$$ ${4#model=}" >starting; mv starting started; exec sleep 1000'
+        launcher = 'echo "$$ ${4#text=}" >starting; mv starting started; exec sleep 1000'
         run = self.start(launcher, stderr=subprocess.DEVNULL)
         while not note.exists() and run.poll() is None:
             time.sleep(0.02)

@@ -31,17 +31,23 @@ class Nvcc(InstalledConsumer):
         self.assertIn("on the simulator", self.spgen(*words, env=NO_GPU).stderr)
         self.refused(*words, "--on=gpu", env=NO_GPU, status=3, saying="no GPU can be used")
 
-    def test_runner_loads_what_nvcc_compiles(self):
+    def test_plans_and_compiles_for_the_gpu_that_it_finds(self):
         """A stand-in claims a GPU, so the real runner gets as far as its first call of CUDA."""
         prefix = shutil.copytree(self.prefix, self.folder / "copy")
         runner = next(prefix.rglob("runner-gpu"))
         runner.rename(runner.with_suffix(".real"))
-        self.script(runner, '[ "$1" = probe ] && exec printf "90 Pretend"; exec "$0.real" "$@"')
+        claim = '[ "$1" = probe ] && exec printf "90 Pretend"'
+        self.script(runner, f'{claim}; echo "$@" >words; exec "$0.real" "$@"')
         words = [prefix / "bin/spgen", "bench", "filters.yaml", "--ranks=1"]
-        env = NO_GPU | {"SPGEN_NVCC": self.nvcc}
-        said = execute(*words, folder=self.folder, env=env, status=3).stderr
-        self.assertRegex(said, r"(?s)on the GPU \(Pretend\).*error: .*(driver|device)")
-        self.assertNotIn("cannot load", said)
+        for cache, compiler, mark in [
+            ("nvrtc", {}, b".nv.info.spgen_"),
+            ("nvcc", {"SPGEN_NVCC": self.nvcc}, b"sp_kernel_entry"),
+        ]:
+            env = NO_GPU | compiler | {"SPGEN_CACHE": self.folder / cache}
+            said = execute(*words, folder=self.folder, env=env, status=3).stderr
+            self.assertRegex(said, r"(?s)on the GPU \(Pretend\).*error: .*(driver|device)")
+            self.assertIn(" arch=sm_90a ", (self.folder / "words").read_text())
+            self.assertIn(mark, next((self.folder / cache).glob("*.kernel")).read_bytes())
 
 
 if __name__ == "__main__":

@@ -17,6 +17,25 @@ add_executable(app main.c uses_other.c)
 target_link_libraries(app PRIVATE blur other)
 """
 USES_OTHER = '#include "blur.h"\n#include "other.h"\nvoid f(void) { other_destroy(0); }\n'
+AT_RUN_TIME = r"""
+#include <spgen/jit.h>
+#include <stdio.h>
+
+int format, fail; /* the generator has functions of these names */
+
+int main(void) {
+    _Alignas(16) float x[4] = {-1, 2}, y[4];
+    sp_generator_options spec = {.text = "{inputs: {x: {axes: C, shape: [2]}}, layers: [relu]}"};
+    sp_jit *jit;
+    sp_model *model;
+    sp_generated *generated;
+    if (sp_jit_create(&jit, NULL) ||
+        sp_jit_model_create(&model, &generated, jit, &spec, NULL, NULL) ||
+        sp_model_forward(model, (void *[]){x, y}, NULL) || sp_comm_synchronize(NULL, NULL))
+        return fputs(sp_last_error(), stderr), 1;
+    printf("%g %g\n", y[0], y[1]);
+}
+"""
 
 
 def as_path(folder):
@@ -54,6 +73,14 @@ class Package(InstalledConsumer):
         for languages in ("NONE", "C"):
             self.configure(self.project(body, languages), *NO_CUDA, *NO_MPI)
             self.assertRegex(self.make(), r"spgen \d")
+
+    def test_a_model_at_run_time(self):
+        body = "find_package(spgen REQUIRED COMPONENTS jit_sim)\nadd_executable(app jit.c)\n"
+        source = self.project(body + "target_link_libraries(app PRIVATE spgen::jit_sim)")
+        self.write(source / "jit.c", AT_RUN_TIME)
+        self.configure(source, *NO_CUDA)
+        self.make()
+        self.assertEqual(execute(self.build / "app").stdout, "0 2\n")
 
     def test_says_what_a_library_lacks(self):
         source = self.project('find_package(spgen)\nspgen_add_library(blur SPEC "my spec.yaml")')

@@ -1,10 +1,8 @@
+/* Ranks that mpiexec has started. */
+#include <mpi.h>
 #include <string.h>
 
 #include "runner/runner.h"
-
-#if SPGEN_HAVE_MPI
-
-#include <mpi.h>
 
 enum { MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int */
 
@@ -41,21 +39,6 @@ void ranks_fetch(const Runner *runner, int from, const void *mine, void *theirs,
         memcpy(theirs, mine, bytes);
 }
 
-#else
-
-sp_comm *ranks_join(const Job *job) {
-    if (job->ranks > 1)
-        die("spgen was built without MPI, so it runs one rank only");
-    return NULL;
+void ranks_leave(sp_comm *comm) {
+    sp_comm_destroy(comm);
 }
-
-void ranks_barrier(const Runner *runner) {
-    (void)runner;
-}
-
-void ranks_fetch(const Runner *runner, int from, const void *mine, void *theirs, size_t bytes) {
-    (void)runner, (void)from;
-    memcpy(theirs, mine, bytes);
-}
-
-#endif

@@ -1,0 +1,3 @@
+from spgen._command import main
+
+main()

@@ -1,0 +1,42 @@
+"""The `spgen` command, and its ranks on a GPU. Neither imports PyTorch."""
+
+import ctypes
+import importlib.util
+import os
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+from spgen import _files
+from spgen._errors import Error
+
+
+def _restore_signals() -> None:
+    """Python has its own ways with these, which a C program does not expect."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def main() -> None:
+    _restore_signals()
+    environment = os.environ | {"SPGEN_OWN_PYTHON": sys.executable}
+    os.execve(_files.HOME / "bin/spgen", ["spgen", *sys.argv[1:]], environment)
+
+
+def _cuda_major_of_pytorch() -> int | None:
+    found = importlib.util.find_spec("torch")
+    if not found or not found.origin:
+        return None
+    version = runpy.run_path(str(Path(found.origin).with_name("version.py"))).get("cuda")
+    return int(version.partition(".")[0]) if version else None
+
+
+def run_on_gpu() -> None:
+    _restore_signals()
+    try:
+        library = _files.open_for_gpus(_cuda_major_of_pytorch())
+    except Error as error:
+        sys.exit(str(error))
+    words = [os.fsencode(word) for word in sys.argv]
+    sys.exit(library.sp_runner_main(len(words), (ctypes.c_char_p * (len(words) + 1))(*words)))

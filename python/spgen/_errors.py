@@ -1,0 +1,6 @@
+class Error(RuntimeError):
+    """A failure of spgen, on this rank or on another."""
+
+
+class ArgumentError(Error, ValueError):
+    """A spec, a module, weights or tensors cannot be used as given. Later calls still work."""

@@ -1,0 +1,109 @@
+"""spgen's own communicator over the ranks of a process group."""
+
+import hashlib
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch.distributed as dist
+
+from spgen import _abi
+from spgen._device import Device
+from spgen._errors import ArgumentError
+
+# The simulator may rightly keep a peer waiting for hours, and it notices at once if one dies.
+_SIMULATOR_TIMEOUT_SECONDS = 24 * 3600
+
+
+def _fingerprint(value: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest(), "little")
+
+
+@dataclass
+class Agreement:
+    facts: dict[str, object] = field(default_factory=dict)  # each under a plural, such as "shapes"
+    ready: bool = True  # afterwards, whether it was true on every rank
+
+
+class Ranks:
+    def __init__(self, device: Device, group: Any) -> None:
+        self.device = device
+        self.size: int = 1 if group is None else dist.get_world_size(group)
+        self.comm = c_void_p()
+        if self.size > 1:
+            self._join(group)
+
+    def _join(self, group: Any) -> None:
+        c, rank, new_id = self.device.c, dist.get_rank(group), _abi.CommId()
+        if rank == 0:
+            c.sp_comm_new_id(new_id)
+        offers: list[Any] = [None] * self.size
+        dist.all_gather_object(offers, (self.device.where.type, new_id.raw), group)
+        if len({kind for kind, _ in offers}) > 1:
+            raise ArgumentError("some ranks passed tensors on a GPU, and others on the CPU")
+        timeout = _SIMULATOR_TIMEOUT_SECONDS if self.device.simulated else 0
+        options = _abi.CommOptions(timeout_seconds=timeout)
+        comm = self.comm = c.create("sp_comm_join", offers[0][1], rank, self.size, byref(options))
+
+        def leave() -> None:
+            c.sp_comm_abort(comm)  # the peers collect their garbage at other times
+            c.sp_comm_destroy(comm)
+
+        self.device.own(self, leave)
+
+    @contextmanager
+    def agreement(self, compare: bool = True) -> Iterator[Agreement]:
+        """Collective. Fails on all ranks if the block fails on one, or if a fact differs."""
+        agreement = Agreement()
+        alone = self.size == 1 or not compare
+        try:
+            yield agreement
+        except Exception as error:
+            if not alone:
+                self._share(error)
+            raise
+        if not alone:
+            self._compare(agreement)
+
+    def _share(self, error: Exception) -> None:
+        status = _abi.ERROR_ARGUMENT if isinstance(error, ArgumentError) else _abi.ERROR_CUDA
+        self.device.c.sp_set_error(b"%s", str(error).encode(errors="replace"))
+        self.device.c.shared.sp_comm_agree(self.comm, status, None, None, 0)
+
+    def _compare(self, agreement: Agreement) -> None:
+        facts = {**agreement.facts, "readiness": agreement.ready}
+        prints = (c_uint64 * len(facts))(*map(_fingerprint, facts.values()))
+        try:
+            self.device.c.sp_comm_agree(self.comm, _abi.OK, prints, _abi.texts(facts), len(facts))
+        except ArgumentError as error:
+            what = next((what for what in facts if str(error).endswith(f"different {what}")), "")
+            if what == "readiness":
+                agreement.ready = False
+            elif isinstance(facts.get(what), str):
+                raise ArgumentError(f"{error}; this one has {facts[what]}") from None
+            else:
+                raise
+
+    def finish(self) -> None:
+        """PyTorch knows nothing of the simulator's streams, so their work is done at once."""
+        if self.device.simulated:
+            self.device.c.sp_comm_synchronize(self.comm, self.device.stream)
+
+
+_alone: dict[Device, Ranks] = {}
+_joined: weakref.WeakKeyDictionary[Any, dict[Device, Ranks]] = weakref.WeakKeyDictionary()
+
+
+def ranks_of(device: Device, group: Any) -> Ranks:
+    """Collective at first use. All models on one group and device share a communicator."""
+    if group is None and dist.is_available() and dist.is_initialized():
+        group = dist.group.WORLD
+    if group is not None and dist.get_rank(group) < 0:
+        raise ArgumentError("this rank is not in the model's process group")
+    known = _alone if group is None else _joined.setdefault(group, {})
+    if device not in known:
+        known[device] = Ranks(device, group)
+    return known[device]

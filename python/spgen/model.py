@@ -1,0 +1,388 @@
+"""Any spec, called on tensors."""
+
+import copy
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from spgen import _abi, _plan, _weights
+from spgen._device import Device, device_of
+from spgen._errors import ArgumentError
+from spgen._plan import Buffers, Lease, Plan, Port
+from spgen._plans import Plans, Request
+from spgen._ranks import ranks_of
+from spgen._weights import Tensors
+
+ChunkDim = str | int | Sequence[str | int] | None
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A spec in memory. `path` names it in errors, and anchors its `include`."""
+
+    text: str
+    path: str = "model.yaml"
+
+
+@dataclass
+class _Call:
+    """One call on which the ranks have agreed, with all that it needs."""
+
+    plans: Plans
+    request: Request
+    inputs: Tensors
+    trained: Tensors | None  # None: autograd has no part in it
+    plan: Plan
+    lease: Lease
+    buffers: Buffers
+
+
+class Model:
+    """Runs a spec on the ranks of a process group.
+
+    Every rank passes the same whole tensors, and gets whole results. A new shape is planned on
+    first use. docs/python.md describes the arguments.
+    """
+
+    def __init__(
+        self,
+        spec: str | os.PathLike[str] | Spec,
+        weights: _weights.Source = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        group: Any = None,
+        chunk_dim: ChunkDim = None,
+        dtype: torch.dtype | None = None,
+        max_plans: int = 16,
+        recompute: bool = False,
+        checks: bool = True,
+    ) -> None:
+        if max_plans < 1:
+            raise ArgumentError(f"max_plans must be at least 1, not {max_plans}")
+        self.group, self.dtype = group, dtype
+        self.max_plans, self.recompute, self.checks = max_plans, recompute, checks
+        self.warns_of_weights = True
+        self._path = os.path.abspath(spec.path if isinstance(spec, Spec) else spec)
+        self._text = spec.text.encode() if isinstance(spec, Spec) else None
+        self._defines = [f"{name}={_expression(value)}" for name, value in (params or {}).items()]
+        self._chunk_dim = _chunk_dims(chunk_dim)
+        is_file = isinstance(weights, str | os.PathLike)
+        self._weights: Any = _weights.map_file(weights) if is_file else weights  # type: ignore[arg-type]
+        self._plans: Plans | None = None
+        self._counts: Counter[str] = Counter()
+        ports, _ = _plan.describe(self._options(ranks=b"1"))
+        self._inputs = {port.name: port for port in ports if port.kind == _abi.INPUT}
+
+    def __call__(self, *args: Tensor, **named: Tensor) -> dict[str, Tensor]:
+        """Collective. Takes the inputs in the spec's order or by name, and names the outputs."""
+        device = _device_among(chain(args, named.values()))
+        with device.current():
+            call = self._begin(device, args, named, torch.is_grad_enabled())
+            if call.trained is None:
+                return self._run("sp_model_forward", call, _abi.OUTPUT)
+            outputs = _Pass.apply(self, call, *call.inputs.values(), *call.trained.values())
+            names = [port.name for port in call.plan.ports if port.kind == _abi.OUTPUT]
+            return dict(zip(names, outputs, strict=True))
+
+    def prepare(self, *args: Tensor, **named: Tensor) -> None:
+        """Collective. Does all that a call without gradients would do first, and runs nothing."""
+        device = _device_among(chain(args, named.values()))
+        with device.current():
+            self._begin(device, args, named, False, buffers=False)
+
+    def stream(
+        self, *args: Tensor | Iterable[Tensor | Tensors], **named: Tensor
+    ) -> Iterator[dict[str, Tensor]]:
+        """Collective. Yields the outputs of each call of a streamed spec, without gradients.
+
+        It takes whole inputs, or one iterable of chunks of any lengths: each a tensor, or a mapping
+        of the streamed inputs. Inputs that are not streamed then go by name.
+        """
+        if not any(port.stream_dim is not None for port in self._inputs.values()):
+            raise ArgumentError(f"{self._path} has no 'stream'")
+        if len(args) != 1 or isinstance(args[0], Tensor):
+            return self._stream(args, named, None)
+        chunks = (self._named(chunk) for chunk in args[0])
+        first = next(chunks, None)
+        return iter(()) if first is None else self._stream((), {**first, **named}, chunks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plans": None, "_counts": Counter()}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        twin = memo[id(self)] = copy.copy(self)
+        twin._weights = copy.deepcopy(self._weights, memo)
+        return twin
+
+    def _options(self, **more: Any) -> _abi.GeneratorOptions:
+        return _abi.GeneratorOptions(
+            path=os.fsencode(self._path),
+            text=self._text,
+            defines=_abi.texts(self._defines),
+            chunk_dim=self._chunk_dim,
+            whole_ports=True,
+            **more,
+        )
+
+    def _options_for(self, request: Request, dtype: torch.dtype) -> _abi.GeneratorOptions:
+        shapes = (f"{name}={','.join(map(str, shape))}" for name, shape in request.shapes)
+        options = partial(self._options, shapes=_abi.texts(shapes), dtype=_abi.DTYPE_NAMES[dtype])
+        if request.trained is None:
+            return options()
+        _, keys = _plan.describe(options(ranks=b"1"))
+        frozen = [key for key in keys if key not in request.trained]
+        return options(backward=True, frozen=_abi.texts(frozen))
+
+    def _named(self, chunk: Tensor | Tensors) -> Tensors:
+        streamed = (name for name, port in self._inputs.items() if port.stream_dim is not None)
+        return chunk if isinstance(chunk, Mapping) else {next(streamed): chunk}
+
+    def _bind(self, device: Device, args: Sequence[Any], named: Tensors) -> dict[str, Tensor]:
+        names = list(self._inputs)
+        if sorted([*names[: len(args)], *named]) != sorted(names) or len(args) > len(names):
+            given = ", ".join([f"{len(args)} by position", *named])
+            raise ArgumentError(f"the inputs are {', '.join(names)}, but the call has {given}")
+        inputs = {**dict(zip(names, args, strict=False)), **named}
+        for name, tensor in inputs.items():
+            axes = self._inputs[name].axes
+            if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+                what = getattr(tensor, "dtype", type(tensor).__name__)
+                raise ArgumentError(f"'{name}' must be a tensor of floats, not {what}")
+            if tensor.device != device.where:
+                raise ArgumentError(f"'{name}' is on {tensor.device}, and not on {device.where}")
+            if tensor.dim() != len(axes):
+                raise ArgumentError(f"'{name}' must have the axes {axes}, not {list(tensor.shape)}")
+        return {name: inputs[name] for name in names}
+
+    def _dtype_for(self, first: Tensor) -> torch.dtype:
+        kind = first.device.type
+        cast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+        dtype = self.dtype or cast or first.dtype
+        if dtype not in _abi.DTYPE_NAMES:
+            raise ArgumentError(f"spgen computes in float32, float16 or bfloat16, not in {dtype}")
+        return dtype
+
+    def _request(self, inputs: Tensors, trained: Tensors | None, open_ended: bool) -> Request:
+        shapes = {name: list(tensor.shape) for name, tensor in inputs.items()}
+        for name, port in self._inputs.items():
+            if open_ended and port.stream_dim is not None:
+                shapes[name][port.stream_dim] = port.shape[port.stream_dim]
+        keys = None if trained is None else tuple(trained)
+        return Request(tuple((name, tuple(shape)) for name, shape in shapes.items()), keys)
+
+    def _begin(
+        self,
+        device: Device,
+        args: Sequence[Any],
+        named: Tensors,
+        gradients: bool,
+        *,
+        buffers: bool = True,
+        open_ended: bool = False,
+        again: tuple[torch.dtype, Tensors] | None = None,
+    ) -> _Call:
+        """Whatever can fail on one rank alone happens here, where all hear of it."""
+        ranks = ranks_of(device, self.group)
+        checks = self.checks and not device.capturing
+        while True:
+            with ranks.agreement(checks) as agreement:
+                inputs = self._bind(device, args, named)
+                tensors = _weights.tensors_of({} if self._weights is None else self._weights)
+                dtype, trained = again or (
+                    self._dtype_for(next(iter(inputs.values()))),
+                    _trained(inputs, tensors) if gradients else None,
+                )
+                keeps = again or not self.recompute
+                request = self._request(inputs, trained if keeps else None, open_ended)
+                plans = self._plans
+                if not plans or (plans.ranks, plans.dtype) != (ranks, dtype):
+                    plans = Plans(ranks, dtype, self.max_plans)
+                plans.update_weights(tensors, checks)
+                agreement.facts = {
+                    "shapes": str(request),
+                    "dtypes": str(dtype),
+                    "weights": plans.watch.digest(),
+                }
+                plan = plans.find(request)
+                agreement.ready = plan is not None
+                if plan:
+                    kinds = (_abi.INPUT, _abi.OUTPUT) if buffers else ()
+                    memory = plan.lease(), plan.buffers(inputs, kinds)
+            if plan and agreement.ready:
+                return _Call(plans, request, inputs, trained, plan, *memory)
+            doubts = plans.add(request, partial(self._options_for, request, dtype), tensors)
+            if doubts and self.warns_of_weights and plans is not self._plans:
+                warnings.warn(doubts, stacklevel=3)
+            self._plans = plans
+
+    def _run(self, function: str, call: _Call, *kinds: int) -> dict[str, Tensor]:
+        buffers, call.buffers = call.buffers, {}
+        self._counts.update(call.plan.run(function, buffers, call.lease))
+        return {port.name: buffer for port, buffer in buffers.items() if port.kind in kinds}
+
+    def _stream(
+        self, args: Sequence[Any], named: Tensors, more: Iterator[Tensors] | None
+    ) -> Iterator[dict[str, Tensor]]:
+        device = _device_among(chain(args, named.values()))
+        with device.current():
+            call = self._begin(device, args, named, False, buffers=False, open_ended=bool(more))
+            call.plans.take(call.request)
+        feed = _Feed(call.plan, call.inputs, more or iter(()))
+        try:
+            while True:
+                feed.fill()  # the caller's iterator may use the device, or other models
+                with device.current():
+                    with call.plans.ranks.agreement(self.checks) as agreement:
+                        chunk = feed.take()
+                        agreement.facts["lengths"] = bool(chunk)
+                        kinds = (_abi.INPUT, _abi.OUTPUT) if chunk else ()
+                        call.buffers = call.plan.buffers(chunk, kinds, chunk=True)
+                    if not chunk:
+                        return
+                    outputs = self._run("sp_model_step", call, _abi.OUTPUT)
+                yield outputs
+        finally:
+            call.plans.keep(call.request, call.plan)
+
+
+class _Feed:
+    """Cuts chunks of any lengths into those that the calls of a stream take."""
+
+    def __init__(self, plan: Plan, first: Tensors, more: Iterator[Tensors]) -> None:
+        self._plan, self._held, self._more = plan, dict(first), more
+        inputs = (port for port in plan.ports if port.kind == _abi.INPUT)
+        self._dims = {port: port.stream_dim for port in inputs if port.stream_dim is not None}
+
+    def _has(self, port: Port) -> int:
+        return self._held[port.name].shape[self._dims[port]]
+
+    def _lacks(self) -> list[Port]:
+        return [p for p in self._dims if self._has(p) < max(self._plan.next_length(p), 1)]
+
+    def fill(self) -> None:
+        while self._lacks() and (chunk := next(self._more, None)) is not None:
+            for port, dim in self._dims.items():
+                self._held[port.name] = torch.cat([self._held[port.name], chunk[port.name]], dim)
+
+    def take(self) -> Tensors:
+        """Empty at the stream's end."""
+        if not any(map(self._has, self._dims)):
+            return {}
+        for port in self._lacks():
+            raise ArgumentError(
+                f"the stream ends with {self._has(port)} positions of '{port.name}' left over, "
+                f"where a call takes {self._plan.next_length(port)}"
+            )
+        chunk = dict(self._held)
+        for port, dim in self._dims.items():
+            length = self._plan.next_length(port)
+            parts = chunk[port.name].split([length, self._has(port) - length], dim)
+            chunk[port.name], self._held[port.name] = parts
+        return chunk
+
+
+class _Pass(torch.autograd.Function):
+    """A forward pass keeps its workspace for the backward pass. If that is gone, it runs again."""
+
+    @staticmethod
+    def forward(ctx: Any, model: Model, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(*tensors)
+        ctx.model, ctx.ranks, ctx.dtype = model, call.plans.ranks, call.plans.dtype
+        ctx.inputs, ctx.keys = list(call.inputs), list(call.trained or ())
+        ctx.call = None if model.recompute else call
+        return tuple(model._run("sp_model_forward", call, _abi.OUTPUT).values())
+
+    @staticmethod
+    def _resume(ctx: Any) -> _Call:
+        call, ctx.call = ctx.call, None
+        with ctx.ranks.agreement() as agreement:
+            saved = ctx.saved_tensors
+            agreement.ready = call is not None and call.plan.holds(call.lease)
+        if agreement.ready:
+            return call
+        del call
+        count = len(ctx.inputs)
+        again = ctx.dtype, dict(zip(ctx.keys, saved[count:], strict=True))
+        call = ctx.model._begin(ctx.ranks.device, saved[:count], {}, True, again=again)
+        ctx.model._run("sp_model_forward", call)
+        return call
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        written = _abi.INPUT_GRADIENT, _abi.WEIGHT_GRADIENT
+        with ctx.ranks.device.current():
+            call = _Pass._resume(ctx)
+            with ctx.ranks.agreement():
+                names = (f"grad.{p.name}" for p in call.plan.ports if p.kind == _abi.OUTPUT)
+                given = dict(zip(names, gradients, strict=True))
+                call.buffers = call.plan.buffers(given, (_abi.OUTPUT_GRADIENT, *written))
+            found = ctx.model._run("sp_model_backward", call, *written)
+        results = [
+            found[name].view(tensor.shape).to(tensor) if name in found else None
+            for name, tensor in zip(
+                (f"grad.{name}" for name in (*ctx.inputs, *ctx.keys)),
+                (*call.inputs.values(), *(call.trained or {}).values()),
+                strict=True,
+            )
+        ]
+        return None, None, *results
+
+
+def _trained(inputs: Tensors, weights: Tensors) -> Tensors | None:
+    trained = {key: weight for key, weight in weights.items() if weight.requires_grad}
+    return trained if trained or any(each.requires_grad for each in inputs.values()) else None
+
+
+def _device_among(values: Iterable[object]) -> Device:
+    for value in values:
+        if isinstance(value, Tensor):
+            return device_of(value.device)
+    raise ArgumentError("the call takes the spec's inputs, as tensors")
+
+
+def _expression(value: Any) -> str:
+    """Text stands as it is, for an expression of the spec's."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, default=lambda number: number.tolist()).replace("Infinity", ".inf")
+
+
+def _chunk_dims(dims: ChunkDim) -> bytes | None:
+    if dims is None:
+        return None
+    return ",".join(map(str, [dims] if isinstance(dims, str | int) else dims)).encode()
+
+
+def _models_in(thing: object) -> Sequence[Model]:
+    """A module that spgen has taken over lists its models in `_spgen_models`."""
+    models = (thing,) if isinstance(thing, Model) else getattr(thing, "_spgen_models", None)
+    if models is None:
+        raise ArgumentError(f"this {type(thing).__name__} does not run through spgen")
+    return models
+
+
+def stats(thing: Model | torch.nn.Module) -> dict[str, int]:
+    """This rank's counts so far. `memory_bytes` is the packed weights and the largest workspace."""
+    models = _models_in(thing)
+    held = [model._plans for model in models if model._plans]
+    workspace = max((plans.largest_workspace for plans in held), default=0)
+    counts = {key: sum(model._counts[key] for model in models) for key in _plan.COUNTS}
+    return counts | {"memory_bytes": sum(plans.pool.bytes for plans in held) + workspace}
+
+
+def refresh(thing: Model | torch.nn.Module) -> None:
+    """Has the next call pack all weights again, after a change that it might not notice."""
+    for model in _models_in(thing):
+        if model._plans:
+            model._plans.watch.forget()

@@ -1,0 +1,34 @@
+find_package(Python3 3.11 COMPONENTS Interpreter)
+# Python cannot load libraries that were built with sanitizers.
+if(NOT Python3_FOUND OR NOT TARGET spgen_python OR SPGEN_SANITIZE)
+  return()
+endif()
+
+# python_test(NAME SCRIPT RANKS ...) runs SCRIPT_test.py; the rest is as for spgen_test().
+function(python_test name script ranks)
+  spgen_test(python_${name}
+    COMMAND "${Python3_EXECUTABLE}" -B "${CMAKE_CURRENT_SOURCE_DIR}/start.py" ${script}_test.py ${ranks}
+    ${ARGN} LABELS slow TIMEOUT 900
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python" "SPGEN_CUDA_HEADERS=${cuda_headers}"
+      "SPGEN_CUDA_LIBRARIES=${cuda_libraries}")
+endfunction()
+
+set(cuda_headers "")
+set(cuda_libraries "")
+if(SPGEN_HAVE_CUDA)
+  string(JOIN : cuda_headers ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+  cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
+  string(JOIN : cuda_libraries ${CUDAToolkit_LIBRARY_DIR} ${nccl_folder})
+endif()
+
+python_test(abi abi 1)
+python_test(model model 1)
+python_test(ranks ranks 3)
+python_test(vae vae 2)
+python_test(example example 1)
+python_test(wheel wheel 1 LABELS download)
+if(TARGET spgen_python_gpu)
+  add_dependencies(spgen_gpu_tests spgen_python)
+  python_test(model_gpu model 1 GPU ENVIRONMENT SPGEN_ON=gpu)
+  python_test(ranks_gpu ranks 3 GPU ENVIRONMENT SPGEN_ON=gpu SPGEN_TRANSPORT=nccl_shared)
+endif()

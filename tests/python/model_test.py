@@ -1,0 +1,214 @@
+"""spgen.Model on one rank."""
+
+import copy
+import gc
+import json
+import os
+import struct
+import subprocess
+import sys
+import tempfile
+import weakref
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+import spgen
+from spgen import _plan
+from support import DEVICE, ECHO, SMOOTHER, Case, Echo, Smoother, main, random
+
+
+class WithSmoother(Case):
+    def setUp(self):
+        super().setUp()
+        self.module = Smoother().to(DEVICE)
+        self.model = spgen.Model(SMOOTHER, self.module)
+
+    def check(self, x, model=None):
+        self.assert_close((model or self.model)(x)["y"], self.module(x))
+
+
+class Forward(WithSmoother):
+    def test_any_shape_batch_and_strides(self):
+        self.check(random(1, 3, 12, 8))
+        self.check(random(2, 3, 5, 9).transpose(2, 3))
+        self.check(random(1 + 3 * 12 * 8)[1:].view(1, 3, 12, 8))
+        x = random(1, 3, 12, 8)
+        self.assert_close(self.model(x=x)["y"], self.module(x))
+
+    def test_dtype_is_that_of_the_input_or_of_autocast(self):
+        x = random(1, 3, 12, 8)
+        want = self.module(x).bfloat16()
+        self.assert_close(self.model(x.bfloat16())["y"], want, 2e-2)
+        with torch.autocast(DEVICE, torch.bfloat16):
+            self.assert_close(self.model(x)["y"], want, 2e-2)
+        self.check(x)
+
+    def test_shapes_share_weights_and_plans_are_bounded(self):
+        model = spgen.Model(SMOOTHER, self.module, max_plans=2)
+        alone = spgen.Model(SMOOTHER, self.module)
+        alone(random(1, 3, 40, 8))
+        for height in (12, 40, 13, 14, 12):
+            self.check(random(1, 3, height, 8), model)
+        self.assertEqual(spgen.stats(model)["memory_bytes"], spgen.stats(alone)["memory_bytes"])
+        self.assertEqual(len(model._plans._alive), 2)
+        points = 8 * (12 + 40 + 13 + 14 + 12)
+        self.assertEqual(spgen.stats(model)["flops"], 2 * points * (27 * 8 + 8 * 3))
+
+    def test_workspace_is_free_between_calls(self):
+        lent, lease = [], _plan.Plan.lease
+
+        def spy(plan):
+            lent.append(weakref.ref((made := lease(plan)).memory))
+            return made
+
+        gc.disable()
+        self.addCleanup(gc.enable)
+        with mock.patch.object(_plan.Plan, "lease", spy):
+            self.check(random(1, 3, 12, 8))
+        self.assertEqual([each() for each in lent], [None])
+
+    def test_first_call_says_what_it_compiles(self):
+        spec = "inputs: {x: {axes: C, shape: [8]}}\nlayers: [relu]"
+        script = f"import spgen, torch; model = spgen.Model(spgen.Spec({spec!r}, 'bend.yaml'))\n"
+        script += f"for _ in range(2): model(torch.zeros(8, device='{DEVICE}'))"
+        with tempfile.TemporaryDirectory() as folder:
+            env = os.environ | {"SPGEN_CACHE": folder}
+            done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True)
+        self.assertEqual((done.returncode, done.stdout), (0, b""), done.stderr)
+        self.assertEqual(done.stderr.count(b"spgen: compiling 1 kernel of bend for"), 1)
+
+    def test_bad_calls_are_refused_and_do_no_harm(self):
+        x = random(1, 3, 12, 8)
+        for saying, call in {
+            "the inputs are x": lambda: self.model(x, x),
+            "but the call has 0 by position, z": lambda: self.model(z=x),
+            "the axes NCHW": lambda: self.model(x[0]),
+            "tensor of floats": lambda: self.model(x.long()),
+            "not in torch.float64": lambda: self.model(x.double()),
+            "widen.weight": lambda: self.model(random(1, 4, 12, 8)),
+            "smoother.yaml:4:": lambda: self.model(x[:0]),
+            "no 'stream'": lambda: self.model.stream(x),
+            "no param 'wid'": lambda: spgen.Model(SMOOTHER, params={"wid": 3}),
+            "absent.yaml": lambda: spgen.Model("absent.yaml"),
+        }.items():
+            with self.subTest(saying), self.refused(saying):
+                call()
+        self.check(x)
+
+
+class Weights(WithSmoother):
+    def test_changes_are_followed(self):
+        x, other = random(1, 3, 12, 8), random(1, 3, 7, 8)
+        widen = self.module.widen
+        self.check(x)
+        self.check(other)
+        for change in (
+            lambda: widen.weight[3, 1, 2].add_(1),
+            lambda: widen.weight.data.neg_(),
+            lambda: self.module.load_state_dict(Smoother().state_dict()),
+            lambda: setattr(widen, "bias", torch.nn.Parameter(random(8))),
+            lambda: self.module.to(memory_format=torch.channels_last),
+            lambda: (widen.weight.data[0, 0, 0, 1].add_(1), spgen.refresh(self.model)),
+        ):
+            change()
+            self.check(x)
+            self.check(other)
+        self.check(random(1, 3, 9, 8))
+
+    def test_inference_tensors(self):
+        with torch.inference_mode():
+            self.module = Smoother().to(DEVICE)
+            model = spgen.Model(SMOOTHER, self.module)
+            self.check(random(1, 3, 12, 8), model)
+            self.module.narrow.weight.mul_(2)
+            self.check(random(1, 3, 12, 8), model)
+
+    def test_a_weight_that_goes_is_an_error(self):
+        self.check(random(1, 3, 12, 8))
+        self.module.widen.to("meta")
+        with self.refused("'widen.* has no whole value"):
+            self.model(random(1, 3, 12, 8))
+
+    def test_a_file(self):
+        header, data = {}, b""
+        for key, value in self.module.state_dict().items():
+            packed = struct.pack(f"<{value.numel()}f", *value.flatten().tolist())
+            offsets = [len(data), len(data := data + packed)]
+            header[key] = {"dtype": "F32", "shape": list(value.shape), "data_offsets": offsets}
+        with tempfile.TemporaryDirectory() as folder:
+            for padding in range(2):  # one of them leaves the data unaligned
+                text = json.dumps(header).encode() + b" " * padding
+                path = Path(folder) / f"{padding}.safetensors"
+                path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+                model = spgen.Model(SMOOTHER, path)
+                gc.collect()
+                self.check(random(1, 3, 12, 8), model)
+
+    def test_a_copy_has_its_own(self):
+        x = random(1, 3, 12, 8)
+        self.check(x)
+        module, twin = copy.deepcopy((self.module, self.model))
+        module.narrow.bias.add_(1)
+        self.assert_close(twin(x)["y"], module(x))
+        self.check(x)
+
+
+class Autograd(WithSmoother):
+    def test_gradients(self):
+        torch.set_grad_enabled(True)
+        first, second = (random(1, 3, 12, 8).requires_grad_() for _ in range(2))
+        tensors = [first, *self.module.parameters()]
+        for model in (self.model, spgen.Model(SMOOTHER, self.module, recompute=True)):
+            ours, theirs = (lambda x, model=model: model(x)["y"]), self.module
+            self.assert_gradients(ours(first).square().sum(), theirs(first).square().sum(), tensors)
+            both = [(call(first) * call(second)).sum() for call in (ours, theirs)]
+            self.assert_gradients(*both, [second, *tensors])
+
+    def test_activations_are_kept_and_frozen_weights_cost_nothing(self):
+        torch.set_grad_enabled(True)
+        self.module.widen.requires_grad_(False)
+        self.model(random(1, 3, 12, 8))["y"].sum().backward()
+        self.assertIsNone(self.module.widen.weight.grad)
+        self.assert_close(self.module.narrow.bias.grad, torch.full([3], 96.0, device=DEVICE))
+        self.assertEqual(spgen.stats(self.model)["flops"], 2 * 96 * (2 * 27 * 8 + 3 * 8 * 3))
+
+    def test_a_weight_changed_before_backward_is_an_error(self):
+        with torch.enable_grad():
+            loss = self.model(random(1, 3, 12, 8))["y"].sum()
+        self.module.widen.weight.add_(1)
+        with self.assertRaisesRegex(RuntimeError, "inplace"):
+            loss.backward()
+
+
+class Streams(Case):
+    def setUp(self):
+        super().setUp()
+        self.module = Echo().to(DEVICE)
+        self.model = spgen.Model(ECHO, self.module)
+        self.x, self.gain = random(1, 2, 9, 6), random(2)
+
+    def check(self, chunks, x):
+        chunks = [chunk["output"] for chunk in chunks]
+        self.assertEqual([chunk.shape[2] for chunk in chunks], [1, 2, 2, 2, 2])
+        self.assert_close(torch.cat(chunks, 2), self.module(x, self.gain))
+
+    def test_whole_inputs_or_chunks_of_any_length(self):
+        self.check(self.model.stream(self.x, self.gain), self.x)
+        self.check(self.model.stream(iter(self.x.split([4, 1, 1, 3], 2)), gain=self.gain), self.x)
+        with self.refused("1 positions of 'x' left over"):
+            list(self.model.stream([self.x[:, :, :4]], gain=self.gain))
+
+    def test_streams_and_calls_may_interleave(self):
+        other = random(1, 2, 9, 6)
+        pairs = []
+        for pair in zip(*(self.model.stream(x, self.gain) for x in (self.x, other)), strict=True):
+            pairs.append(pair)
+            self.assert_close(self.model(other, self.gain)["output"], self.module(other, self.gain))
+        self.check([first for first, _ in pairs], self.x)
+        self.check([second for _, second in pairs], other)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""spgen.Model on three ranks, under torchrun."""
+
+import torch
+import torch.distributed as dist
+
+import spgen
+from support import DEVICE, ECHO, RANK, SMOOTHER, Case, Echo, Smoother, main, random
+
+
+class Ranks(Case):
+    def setUp(self):
+        super().setUp()
+        self.module = Smoother().to(DEVICE)
+        self.model = spgen.Model(SMOOTHER, self.module)
+        self.x = random(1, 3, 12, 8)
+
+    def check(self, model=None):
+        self.assert_close((model or self.model)(self.x)["y"], self.module(self.x))
+
+    def test_they_share_the_work(self):
+        self.check()
+        counts = spgen.stats(self.model)
+        self.assertEqual(counts["flops"], 2 * 4 * 8 * (27 * 8 + 8 * 3))
+        self.assertGreater(counts["bytes_sent"], 0)
+
+    def test_gradients_are_whole(self):
+        torch.set_grad_enabled(True)
+        tensors = [self.x.requires_grad_(), *self.module.parameters()]
+        losses = [y.square().sum() for y in (self.model(self.x)["y"], self.module(self.x))]
+        self.assert_gradients(*losses, tensors)
+
+    def test_a_stream(self):
+        module, inputs = Echo().to(DEVICE), (random(1, 2, 5, 6), random(2))
+        model = spgen.Model(ECHO, module)
+        chunks = [chunk["output"] for chunk in model.stream(*inputs)]
+        self.assert_close(torch.cat(chunks, 2), module(*inputs))
+        with self.refused("different lengths"):
+            list(model.stream([inputs[0][:, :, : 3 if RANK else 5]], gain=inputs[1]))
+
+    def test_a_subgroup_and_another_chunk_dim(self):
+        group = dist.new_group([1, 2])
+        model = spgen.Model(SMOOTHER, self.module, group=group, chunk_dim=-1)
+        if RANK == 0:
+            with self.refused("not in the model's process group"):
+                model(self.x)
+        else:
+            self.check(model)
+            self.assertEqual(spgen.stats(model)["flops"], 2 * 12 * 4 * (27 * 8 + 8 * 3))
+
+    def test_ranks_that_differ_all_get_an_error_and_go_on(self):
+        odd = RANK == 1
+        for _cold_then_warm in range(2):
+            for saying, x in {
+                r"different shapes; this one has x \[1, 3, 12, ": self.x[..., : 8 - odd],
+                "different dtypes": self.x.bfloat16() if odd else self.x,
+                "the axes NCHW": self.x[0] if odd else self.x,
+            }.items():
+                with self.refused(saying):
+                    self.model(x)
+            with self.refused("with gradients" if odd else "shapes"), torch.set_grad_enabled(odd):
+                self.model(self.x)
+            bias = self.module.narrow.bias.clone()
+            self.module.narrow.bias.add_(odd)
+            with self.refused("different.* weights"):
+                self.model(self.x)
+            self.module.narrow.bias.copy_(bias)
+            self.check()
+
+    def test_a_plan_that_one_rank_lacks_is_made_again(self):
+        self.check()
+        if RANK == 2:
+            self.model._plans._kept.clear()
+        self.check()
+
+
+if __name__ == "__main__":
+    main()

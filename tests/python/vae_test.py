@@ -1,0 +1,97 @@
+"""spgen.parallelize against diffusers, on configs that leave the specs' defaults."""
+
+import copy
+import pickle
+import warnings
+
+import diffusers
+import torch
+
+import spgen
+from support import DEVICE, Case, main, random
+
+
+def sd(**config):
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * 2,
+        "up_block_types": ["UpDecoderBlock2D"] * 2,
+    }
+    return diffusers.AutoencoderKL(**blocks, block_out_channels=[8, 8], norm_num_groups=2, **config)
+
+
+def wan(**config):
+    return diffusers.AutoencoderKLWan(base_dim=8, z_dim=4, num_res_blocks=1, **config)
+
+
+class Autoencoders(Case):
+    def twins(self, plain):
+        for value in plain.state_dict().values():
+            value += 0.1 * torch.randn_like(value) * (value.squeeze().dim() <= 1)
+        plain.eval().to(DEVICE)
+        return plain, spgen.parallelize(copy.deepcopy(plain))
+
+    def compare(self, plain, latent, pixels):
+        plain, fast = self.twins(plain)
+        z, x = random(*latent), random(*pixels)
+        for ours, theirs, value in (
+            (fast.decode(z), plain.decode(z), lambda result: result.sample),
+            (fast.encode(x), plain.encode(x), lambda result: result.latent_dist.parameters),
+        ):
+            self.assertIs(type(ours), type(theirs))
+            self.assert_close(value(ours), value(theirs), 1e-4)
+        self.assertGreater(spgen.stats(fast)["flops"], 0)
+
+    def test_flux(self):
+        vae = sd(latent_channels=6, use_quant_conv=False, use_post_quant_conv=False)
+        self.compare(vae, (2, 6, 5, 4), (1, 3, 11, 8))
+
+    def test_wan21_drops_frames_as_diffusers_does(self):
+        self.compare(wan(dim_mult=[1, 1, 1, 1]), (1, 4, 2, 2, 1), (1, 3, 7, 16, 8))
+
+    def test_wan22(self):
+        newer = {"is_residual": True, "patch_size": 2, "in_channels": 12, "out_channels": 12}
+        self.compare(wan(dim_mult=[1, 1, 2, 2], **newer), (1, 4, 2, 2, 1), (1, 3, 5, 32, 16))
+
+    def test_hunyuan_blends_windows_as_diffusers_does(self):
+        vae = diffusers.AutoencoderKLHunyuanVideo(
+            block_out_channels=[8] * 4, layers_per_block=1, norm_num_groups=2, latent_channels=4
+        )
+        self.compare(vae, (1, 4, 8, 2, 1), (1, 3, 17, 16, 8))
+
+    def test_tiling_slicing_copies_and_gradients(self):
+        plain, fast = self.twins(sd(sample_size=4))
+        z = random(2, 4, 5, 4)
+        want = plain.decode(z).sample
+        fast.enable_slicing()
+        fast.enable_tiling()
+        with warnings.catch_warnings(record=True) as said:
+            self.assert_close(fast.decode(z, return_dict=False)[0], want)
+        self.assertIn("ignores tiling", str(said[0].message))
+        fast.disable_tiling()
+        for twin in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+            twin.decoder.conv_out.bias += 1
+            self.assert_close(twin.decode(z).sample, want + 1)
+        with torch.enable_grad():
+            z.requires_grad_()
+            losses = [
+                vae.requires_grad_(False).decode(z).sample.square().sum() for vae in (fast, plain)
+            ]
+            self.assert_gradients(*losses, [z])
+
+    def test_what_the_specs_do_not_cover_is_refused(self):
+        for saying, vae in {
+            "act_fn is 'relu'": sd(act_fn="relu"),
+            "attn_scales": wan(attn_scales=[1.0]),
+            "patch_size": wan(is_residual=True),
+            "not Linear": torch.nn.Linear(1, 1),
+        }.items():
+            with self.refused(saying):
+                spgen.parallelize(vae)
+        fast = spgen.parallelize(sd())
+        fast.decoder.conv_in.padding_mode = "circular"
+        with self.refused("decoder.conv_in has the padding_mode 'circular'"):
+            fast.decode(random(1, 4, 5, 4))
+
+
+if __name__ == "__main__":
+    main()
