@@ -187,7 +187,7 @@ SP_KERNEL(contract_4, contract_4_args, 256, 1) {
         WEIGHT_STRIDE_TAP_S = 1536, WEIGHT_STRIDE_TAP_T = 512, OUTPUT_STRIDE_W = 64,
         TILE_SUMS_STRIDE_W = 64, TILE_SQUARES_STRIDE_W = 64, COLUMNS = 64, SUMS_PITCH = 72,
         STAGES = 3, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528,
-        STAGE_BYTES = 24960, WEIGHT_PITCH = 512 };
+        STAGE_BYTES = 24960, WEIGHT_PITCH = 512, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
@@ -213,65 +213,74 @@ SP_KERNEL(contract_4, contract_4_args, 256, 1) {
         + lane % 8) * 16;
 
     float acc[8][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 1; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(1);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 2; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + (N * args.input_stride_N + (T + kT - 2) * args.input_stride_T
-                    + (H - 1) * args.input_stride_H + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes
-                    : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 4) {
-                if (first_row + row >= 18)
-                    break;
-                const bool inside = C0 + column < 64;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int H = H0 + slot / 34;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + (N * args.input_stride_N + (T + kT - 2) * args.input_stride_T
+                + (H - 1) * args.input_stride_H + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
+                H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(1);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[2];
-            SP_UNROLL
-            for (int i = 0; i < 2; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 2; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 4) {
+                    if (first_row + row >= 18)
+                        break;
+                    const bool wanted = C0 + column < 64;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[2], *b[2];
+                SP_UNROLL
+                for (int i = 0; i < 2; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 2; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -706,7 +715,7 @@ SP_KERNEL(contract_9, contract_9_args, 256, 1) {
     enum { INPUT_STRIDE_W = 64, WEIGHT_STRIDE_PLANE = 4608, WEIGHT_STRIDE_TAP_R = 1536,
         WEIGHT_STRIDE_TAP_S = 512, COLUMNS = 64, SUMS_PITCH = 72, STAGES = 3, PLANES = 2,
         PATCH_SLOTS = 396, PLANE_PITCH = 396, PATCH_BYTES = 12672, STAGE_BYTES = 31104,
-        WEIGHT_PITCH = 512 };
+        WEIGHT_PITCH = 512, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
@@ -732,35 +741,42 @@ SP_KERNEL(contract_9, contract_9_args, 256, 1) {
         + lane % 8) * 16;
 
     float acc[4][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 4; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 128 + thread / PLANES;
+        const int H = H0 + slot / 66 % 3;
+        const int kH = slot / 198;
+        const int W = W0 + slot % 33;
+        const int kW = slot / 33 % 2;
+        sources[i] = args.input + (N * args.input_stride_N + T * args.input_stride_T + (H * 2 + kH)
+            * args.input_stride_H + (W * 2 + kW) * INPUT_STRIDE_W + kC);
+        inside[i] = (H + 1 - args.H.hi) * 2 + kH <= 2 && (W + 1 - args.W.hi) * 2 + kW <= 2 &&
+            H * 2 + kH < args.input_end_H && W * 2 + kW < args.input_end_W;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
         sp_copy_wait(1);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 16;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 4; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 128 + thread / PLANES;
                 if (slot >= PATCH_SLOTS)
                     break;
-                const int H = H0 + slot / 66 % 3;
-                const int kH = slot / 198;
-                const int W = W0 + slot % 33;
-                const int kW = slot / 33 % 2;
-                const bool inside = (H + 1 - args.H.hi) * 2 + kH <= 2 && (W + 1 - args.W.hi) * 2
-                    + kW <= 2 && H * 2 + kH < args.input_end_H && W * 2 + kW < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + (N * args.input_stride_N + T * args.input_stride_T + (H * 2 + kH)
-                    * args.input_stride_H + (W * 2 + kW) * INPUT_STRIDE_W + kC), inside ? bytes
-                    : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -772,9 +788,9 @@ SP_KERNEL(contract_9, contract_9_args, 256, 1) {
             for (int row = 0; row < 18; row += 4) {
                 if (first_row + row >= 18)
                     break;
-                const bool inside = C0 + column < 64;
+                const bool wanted = C0 + column < 64;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -1147,7 +1163,7 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x9633641e18aabae4U,
+    .fingerprint = 0x6577ddb3fa8b8a02U,
     .signature = {
         .name = "tiny", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 6, .weights = weight_table,

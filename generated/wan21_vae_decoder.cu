@@ -631,7 +631,7 @@ static const sp_kernel map_14_launch = {
     .field_count = 14, .fields = map_14_fields};
 
 /* contract_15: conv3d, first for post_quant_conv.
- * A block computes 128 positions (8 H x 16 W) by 16 channels. Each of its 2 stages holds 128 input
+ * A block computes 128 positions (4 H x 32 W) by 16 channels. Each of its 2 stages holds 128 input
  * positions for 1 tap: 14 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
@@ -649,12 +649,12 @@ typedef struct {
 SP_KERNEL(contract_15, contract_15_args, 256, 1) {
     enum { INPUT_STRIDE_W = 16, WEIGHT_STRIDE_PLANE = 128, OUTPUT_STRIDE_W = 16, COLUMNS = 16,
         SUMS_PITCH = 24, STAGES = 2, PLANES = 2, PATCH_SLOTS = 128, PLANE_PITCH = 132,
-        PATCH_BYTES = 4224, STAGE_BYTES = 4736, WEIGHT_PITCH = 128 };
+        PATCH_BYTES = 4224, STAGE_BYTES = 4736, WEIGHT_PITCH = 128, COPIES = 1 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 8);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
@@ -669,36 +669,43 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 1; i++) {
         const int row = (warp_row * 1 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 32 + row % 32) * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 16 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[2][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 1; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 128 + thread / PLANES;
+        const int H = H0 + slot / 32;
+        const int W = W0 + slot % 32;
+        sources[i] = args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        inside[i] = H < args.H.hi && W < args.W.hi;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
         sp_copy_wait(0);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 16;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 1; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 128 + thread / PLANES;
-                const int H = H0 + slot / 16;
-                const int W = W0 + slot % 16;
-                const bool inside = H < args.H.hi && W < args.W.hi;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC),
-                    inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -710,9 +717,9 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
             for (int row = 0; row < 2; row += 16) {
                 if (first_row + row >= 2)
                     break;
-                const bool inside = C0 + column < 16;
+                const bool wanted = C0 + column < 16;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -749,8 +756,8 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
 
         const int line = thread / 2;
         const int row = (line / 16 * 1 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
+        const int H = H0 + row / 32;
+        const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 2 * 8;
         const int C = thread_channel;
@@ -777,7 +784,7 @@ static const sp_field contract_15_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}};
 static const sp_kernel contract_15_launch = {
     .entry = SP_KERNEL_ENTRY(contract_15), .threads = 256, .shared_bytes = 12288,
-    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 16, 1, 8, 16}, .flat_tile = 0,
+    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 16, 1, 4, 32}, .flat_tile = 0,
     .field_count = 15, .fields = contract_15_fields};
 
 /* contract_16: conv3d, first for decoder.conv_in.
@@ -800,7 +807,7 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
     enum { INPUT_STRIDE_W = 16, WEIGHT_STRIDE_TAP_R = 55296, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384, COLUMNS = 64,
         SUMS_PITCH = 72, STAGES = 3, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204,
-        PATCH_BYTES = 6528, STAGE_BYTES = 24960, WEIGHT_PITCH = 3072 };
+        PATCH_BYTES = 6528, STAGE_BYTES = 24960, WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 64);
@@ -826,65 +833,75 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
         + lane % 8) * 16;
 
     float acc[8][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 1; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(1);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 2; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 4) {
-                if (first_row + row >= 18)
-                    break;
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int H = H0 + slot / 34;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
+                H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(1);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[2];
-            SP_UNROLL
-            for (int i = 0; i < 2; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 2; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 4) {
+                    if (first_row + row >= 18)
+                        break;
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[2], *b[2];
+                SP_UNROLL
+                for (int i = 0; i < 2; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 2; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -1049,7 +1066,7 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384, COLUMNS = 64,
         SUMS_PITCH = 72, STAGES = 4, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204,
-        PATCH_BYTES = 6528, STAGE_BYTES = 24960, WEIGHT_PITCH = 3072 };
+        PATCH_BYTES = 6528, STAGE_BYTES = 24960, WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 64);
@@ -1075,65 +1092,75 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
         + lane % 8) * 16;
 
     float acc[8][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(2);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 2; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 4) {
-                if (first_row + row >= 18)
-                    break;
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int H = H0 + slot / 34;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
+                H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(2);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[2];
-            SP_UNROLL
-            for (int i = 0; i < 2; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 2; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 4) {
+                    if (first_row + row >= 18)
+                        break;
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[2], *b[2];
+                SP_UNROLL
+                for (int i = 0; i < 2; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 2; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -1221,7 +1248,7 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
         OUTPUT_STRIDE_W = 384, COLUMNS = 64, SUMS_PITCH = 72, STAGES = 4, PLANES = 2,
         PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 24960,
-        WEIGHT_PITCH = 3072 };
+        WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 64);
@@ -1247,65 +1274,75 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         + lane % 8) * 16;
 
     float acc[8][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(2);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 2; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 4) {
-                if (first_row + row >= 18)
-                    break;
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int H = H0 + slot / 34;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
+                H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(2);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[2];
-            SP_UNROLL
-            for (int i = 0; i < 2; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 2; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 4) {
+                    if (first_row + row >= 18)
+                        break;
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[2], *b[2];
+                SP_UNROLL
+                for (int i = 0; i < 2; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 2; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -1454,8 +1491,8 @@ static const sp_kernel map_20_launch = {
     .field_count = 14, .fields = map_20_fields};
 
 /* contract_21: conv2d, first for decoder.mid_block.attentions.0.to_qkv.
- * A block computes 256 positions (16 H x 16 W) by 128 channels. Each of its 2 stages holds 256
- * input positions for 1 tap: 85 FLOP for each byte copied. */
+ * A block computes 128 positions (8 H x 16 W) by 128 channels. Each of its 3 stages holds 128 input
+ * positions for 1 tap: 64 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1470,13 +1507,13 @@ typedef struct {
 
 SP_KERNEL(contract_21, contract_21_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 9216, OUTPUT_STRIDE_W = 1152, COLUMNS = 128,
-        SUMS_PITCH = 136, STAGES = 2, PLANES = 8, PATCH_SLOTS = 256, PLANE_PITCH = 257,
-        PATCH_BYTES = 32896, STAGE_BYTES = 49280, WEIGHT_PITCH = 9216 };
+        SUMS_PITCH = 136, STAGES = 3, PLANES = 8, PATCH_SLOTS = 128, PLANE_PITCH = 129,
+        PATCH_BYTES = 16512, STAGE_BYTES = 32896, WEIGHT_PITCH = 9216, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 1152, 128);
     const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
+    const int H0 = sp_next_tile(&block, args.H, 8);
     const int T = sp_next_tile(&block, args.T, 1);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
@@ -1485,42 +1522,49 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[4] = {0, 8224, 16448, 24672};
+    const int patch_offsets[4] = {0, 4128, 8256, 12384};
     const int weight_offsets[4] = {0, 4096, 8192, 12288};
-    int patch_rows[4];
+    int patch_rows[2];
     SP_UNROLL
-    for (int i = 0; i < 4; i++) {
-        const int row = (warp_row * 4 + i) * 16 + lane % 16;
+    for (int i = 0; i < 2; i++) {
+        const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 128 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[32][4] = {{0}};
+    float acc[16][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 32 + thread / PLANES;
+        const int H = H0 + slot / 16;
+        const int W = W0 + slot % 16;
+        sources[i] = args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        inside[i] = H < args.H.hi && W < args.W.hi;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
+        sp_copy_wait(1);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 64;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 64;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 8; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 32 + thread / PLANES;
-                const int H = H0 + slot / 16;
-                const int W = W0 + slot % 16;
-                const bool inside = H < args.H.hi && W < args.W.hi;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC),
-                    inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -1530,23 +1574,23 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
             for (int row = 0; row < 8; row += 2) {
-                const bool inside = C0 + column < 1152;
+                const bool wanted = C0 + column < 1152;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
 
         if (next >= STAGES - 1) {
             const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[4];
+            const unsigned char *a[2], *b[4];
             SP_UNROLL
-            for (int i = 0; i < 4; i++)
+            for (int i = 0; i < 2; i++)
                 a[i] = stage + patch_rows[i];
             SP_UNROLL
             for (int j = 0; j < 4; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 4);
+            sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 4);
         }
     }
 
@@ -1554,12 +1598,12 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
      * whole vectors of one row. */
     float *const sums = (float *)shared;
     SP_NO_UNROLL
-    for (int pass = 0; pass < 4; pass++) {
+    for (int pass = 0; pass < 2; pass++) {
         __syncthreads();
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 32; i++) {
+        for (int i = 0; i < 16; i++) {
             if (i / 8 == pass) {
                 sp_store2_f32(corner + i % 8 * 8, acc[i]);
                 sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
@@ -1568,7 +1612,7 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
         __syncthreads();
 
         const int line = thread / 4;
-        const int row = (line / 16 * 4 + pass) * 16 + line % 16;
+        const int row = (line / 16 * 2 + pass) * 16 + line % 16;
         const int H = H0 + row / 16;
         const int W = W0 + row % 16;
         const bool live = H < args.H.hi && W < args.W.hi;
@@ -1605,9 +1649,8 @@ static const sp_field contract_21_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0},
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}};
 static const sp_kernel contract_21_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_21), .threads = 256, .shared_bytes = 98560,
-    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 128, 1, 16, 16},
-        .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_21), .threads = 256, .shared_bytes = 98688,
+    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 128, 1, 8, 16}, .flat_tile = 0,
     .field_count = 14, .fields = contract_21_fields};
 
 /* attend_22: attention, first for decoder.mid_block.attentions.0.
@@ -1928,8 +1971,8 @@ static const sp_kernel attend_22_launch = {
     .field_count = 23, .fields = attend_22_fields};
 
 /* contract_23: conv2d + add, first for decoder.mid_block.attentions.0.proj.
- * A block computes 128 positions (8 H x 16 W) by 128 channels. Each of its 3 stages holds 128 input
- * positions for 1 tap: 64 FLOP for each byte copied. */
+ * A block computes 64 positions (4 H x 16 W) by 96 channels. Each of its 4 stages holds 64 input
+ * positions for 1 tap: 38 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1947,58 +1990,65 @@ typedef struct {
 
 SP_KERNEL(contract_23, contract_23_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 3072, RESIDUAL_STRIDE_W = 384,
-        OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 3, PLANES = 8,
-        PATCH_SLOTS = 128, PLANE_PITCH = 129, PATCH_BYTES = 16512, STAGE_BYTES = 32896,
-        WEIGHT_PITCH = 3072 };
+        OUTPUT_STRIDE_W = 384, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 4, PLANES = 8,
+        PATCH_SLOTS = 64, PLANE_PITCH = 65, PATCH_BYTES = 8320, STAGE_BYTES = 20608, WEIGHT_PITCH =
+        3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 128);
+    const int C0 = sp_fixed_tile(&block, 384, 96);
     const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 8);
+    const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 64;
+    const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[4] = {0, 4128, 8256, 12384};
-    const int weight_offsets[4] = {0, 4096, 8192, 12288};
-    int patch_rows[2];
+    const int patch_offsets[4] = {0, 2080, 4160, 6240};
+    const int weight_offsets[4] = {0, 3072, 6144, 9216};
+    int patch_rows[1];
     SP_UNROLL
-    for (int i = 0; i < 2; i++) {
-        const int row = (warp_row * 2 + i) * 16 + lane % 16;
+    for (int i = 0; i < 1; i++) {
+        const int row = (warp_row * 1 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 128 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 96 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[16][4] = {{0}};
+    float acc[6][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 32 + thread / PLANES;
+        const int H = H0 + slot / 16;
+        const int W = W0 + slot % 16;
+        sources[i] = args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        inside[i] = H < args.H.hi && W < args.W.hi;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(1);
+        sp_copy_wait(2);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 64;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 64;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 4; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 32 + thread / PLANES;
-                const int H = H0 + slot / 16;
-                const int W = W0 + slot % 16;
-                const bool inside = H < args.H.hi && W < args.W.hi;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC),
-                    inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -2008,23 +2058,25 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
             for (int row = 0; row < 8; row += 2) {
-                const bool inside = C0 + column < 384;
+                if (first_row >= 2)
+                    break;
+                const bool wanted = C0 + column < 384;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
 
         if (next >= STAGES - 1) {
             const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[4];
+            const unsigned char *a[1], *b[3];
             SP_UNROLL
-            for (int i = 0; i < 2; i++)
+            for (int i = 0; i < 1; i++)
                 a[i] = stage + patch_rows[i];
             SP_UNROLL
-            for (int j = 0; j < 4; j++)
+            for (int j = 0; j < 3; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 4);
+            sp_mma_shared_bf16(acc, 1, 6, a, b, patch_offsets, weight_offsets, 4);
         }
     }
 
@@ -2032,28 +2084,28 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
      * whole vectors of one row. */
     float *const sums = (float *)shared;
     SP_NO_UNROLL
-    for (int pass = 0; pass < 2; pass++) {
+    for (int pass = 0; pass < 1; pass++) {
         __syncthreads();
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 16; i++) {
-            if (i / 8 == pass) {
-                sp_store2_f32(corner + i % 8 * 8, acc[i]);
-                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 6; i++) {
+            if (i / 6 == pass) {
+                sp_store2_f32(corner + i % 6 * 8, acc[i]);
+                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
 
         const int line = thread / 4;
-        const int row = (line / 16 * 2 + pass) * 16 + line % 16;
+        const int row = (line / 16 * 1 + pass) * 16 + line % 16;
         const int H = H0 + row / 16;
         const int W = W0 + row % 16;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[4][8];
+        float result[3][8];
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -2071,7 +2123,7 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -2088,8 +2140,8 @@ static const sp_field contract_23_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}, {SP_POINTER, 4, 0},
     {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3}};
 static const sp_kernel contract_23_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_23), .threads = 256, .shared_bytes = 98688,
-    .free_count = 5, .var_count = 6, .operand_count = 5, .tile = {1, 128, 1, 8, 16}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_23), .threads = 256, .shared_bytes = 82432,
+    .free_count = 5, .var_count = 6, .operand_count = 5, .tile = {1, 96, 1, 4, 16}, .flat_tile = 0,
     .field_count = 18, .fields = contract_23_fields};
 
 /* contract_24: conv3d + add, first for decoder.up_blocks.0.resnets.2.conv2.
@@ -2117,7 +2169,7 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
         OUTPUT_STRIDE_W = 384, COLUMNS = 64, SUMS_PITCH = 72, STAGES = 4, PLANES = 2,
         PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 24960,
-        WEIGHT_PITCH = 3072 };
+        WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 64);
@@ -2143,65 +2195,75 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         + lane % 8) * 16;
 
     float acc[8][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(2);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 2; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 4) {
-                if (first_row + row >= 18)
-                    break;
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int H = H0 + slot / 34;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
+                H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(2);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[2];
-            SP_UNROLL
-            for (int i = 0; i < 2; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 2; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 4) {
+                    if (first_row + row >= 18)
+                        break;
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[2], *b[2];
+                SP_UNROLL
+                for (int i = 0; i < 2; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 2; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -2271,7 +2333,7 @@ static const sp_kernel contract_24_launch = {
     .field_count = 22, .fields = contract_24_fields};
 
 /* contract_25: conv3d, first for decoder.up_blocks.0.upsamplers.0.time_conv.
- * A block computes 128 positions (8 H x 16 W) by 128 channels. Each of its 2 stages holds 384 input
+ * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 384 input
  * positions for 3 taps: 64 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
@@ -2290,12 +2352,12 @@ SP_KERNEL(contract_25, contract_25_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 18432, WEIGHT_STRIDE_TAP_R = 6144,
         OUTPUT_STRIDE_W = 768, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 4,
         PATCH_SLOTS = 384, PLANE_PITCH = 386, PATCH_BYTES = 24704, STAGE_BYTES = 49280,
-        WEIGHT_PITCH = 6144 };
+        WEIGHT_PITCH = 6144, COPIES = 6 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 768, 128);
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 8);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
     const int T0 = sp_next_tile(&block, args.T, 1);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
@@ -2310,38 +2372,44 @@ SP_KERNEL(contract_25, contract_25_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 32 + row % 32) * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 384 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[16][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 12; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 64 + thread / PLANES;
+        const int T = T0 + slot / 128;
+        const int H = H0 + slot / 32 % 4;
+        const int W = W0 + slot % 32;
+        sources[i] = args.input + sp_wheel_slot(T - 2 + 1, args.input_wheel_T) * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        inside[i] = T < args.T.hi + 2 && H < args.H.hi && W < args.W.hi && T - 2 >= 0;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
         sp_copy_wait(0);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 32;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 32;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 6; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 64 + thread / PLANES;
-                const int T = T0 + slot / 128;
-                const int H = H0 + slot / 16 % 8;
-                const int W = W0 + slot % 16;
-                const bool inside = T < args.T.hi + 2 && H < args.H.hi && W < args.W.hi &&
-                    T - 2 >= 0;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T - 2 + 1, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC),
-                    inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -2351,9 +2419,9 @@ SP_KERNEL(contract_25, contract_25_args, 256, 1) {
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
             for (int row = 0; row < 12; row += 2) {
-                const bool inside = C0 + column < 768;
+                const bool wanted = C0 + column < 768;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2391,8 +2459,8 @@ SP_KERNEL(contract_25, contract_25_args, 256, 1) {
         const int line = thread / 4;
         const int row = (line / 16 * 2 + pass) * 16 + line % 16;
         const int T = T0;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
+        const int H = H0 + row / 32;
+        const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[4][8];
@@ -2428,7 +2496,7 @@ static const sp_field contract_25_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}};
 static const sp_kernel contract_25_launch = {
     .entry = SP_KERNEL_ENTRY(contract_25), .threads = 256, .shared_bytes = 98560,
-    .free_count = 5, .var_count = 7, .operand_count = 4, .tile = {1, 128, 1, 8, 16}, .flat_tile = 0,
+    .free_count = 5, .var_count = 7, .operand_count = 4, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
     .field_count = 15, .fields = contract_25_fields};
 
 /* map_26: concat, first for decoder.up_blocks.0.upsamplers.0. */
@@ -2509,8 +2577,8 @@ static const sp_kernel map_26_launch = {
     .field_count = 19, .fields = map_26_fields};
 
 /* contract_27: conv2d, first for decoder.up_blocks.0.upsamplers.0.resample.1.
- * A block computes 256 positions (8 H x 32 W) by 96 channels. Each of its 2 stages holds 340 input
- * positions for 9 taps: 183 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2526,14 +2594,14 @@ typedef struct {
 SP_KERNEL(contract_27, contract_27_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 13824, WEIGHT_STRIDE_TAP_R = 4608,
         WEIGHT_STRIDE_TAP_S = 1536, OUTPUT_STRIDE_W = 192, COLUMNS = 96, SUMS_PITCH = 104,
-        STAGES = 2, PLANES = 2, PATCH_SLOTS = 340, PLANE_PITCH = 340, PATCH_BYTES = 10880,
-        STAGE_BYTES = 38528, WEIGHT_PITCH = 1536 };
+        STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184,
+        STAGE_BYTES = 40832, WEIGHT_PITCH = 1536, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 192, 96);
     const int W0 = sp_next_tile(&block, args.W, 32);
-    const int H0 = sp_next_tile(&block, args.H, 8);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -2547,39 +2615,49 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 128 + thread / PLANES;
+        const int T = T0 + slot / 204;
+        const int H = H0 + slot / 34 % 6;
+        const int W = W0 + slot % 34;
+        sources[i] = args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
+            + (W - 1) / 2 * INPUT_STRIDE_W + kC);
+        inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
+            H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
         sp_copy_wait(0);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 16;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 3; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 128 + thread / PLANES;
                 if (slot >= PATCH_SLOTS)
                     break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
-                    H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
-                    + (W - 1) / 2 * INPUT_STRIDE_W + kC), inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -2591,9 +2669,9 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
             for (int row = 0; row < 18; row += 2) {
                 if (first_row >= 2)
                     break;
-                const bool inside = C0 + column < 192;
+                const bool wanted = C0 + column < 192;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -2630,9 +2708,10 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 32;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
         const int W = W0 + row % 32;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[3][8];
         SP_UNROLL
@@ -2666,8 +2745,8 @@ static const sp_field contract_27_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0},
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_27_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_27), .threads = 256, .shared_bytes = 77056,
-    .free_count = 5, .var_count = 8, .operand_count = 4, .tile = {1, 96, 1, 8, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_27), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 8, .operand_count = 4, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
     .field_count = 16, .fields = contract_27_fields};
 
 /* map_28: rms_norm + silu, first for decoder.up_blocks.1.resnets.0.norm1. */
@@ -2752,8 +2831,8 @@ static const sp_kernel map_28_launch = {
     .field_count = 15, .fields = map_28_fields};
 
 /* contract_29: conv3d, first for decoder.up_blocks.1.resnets.0.conv1.
- * A block computes 256 positions (8 H x 32 W) by 128 channels. Each of its 2 stages holds 340 input
- * positions for 9 taps: 197 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 128 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 189 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2770,14 +2849,15 @@ typedef struct {
 SP_KERNEL(contract_29, contract_29_args, 256, 1) {
     enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_TAP_R = 663552, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384,
-        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 340,
-        PLANE_PITCH = 340, PATCH_BYTES = 10880, STAGE_BYTES = 47744, WEIGHT_PITCH = 3072 };
+        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 408,
+        PLANE_PITCH = 412, PATCH_BYTES = 13184, STAGE_BYTES = 50048, WEIGHT_PITCH = 3072,
+        COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
-    const int H0 = sp_next_tile(&block, args.H, 8);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -2791,69 +2871,82 @@ SP_KERNEL(contract_29, contract_29_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[32][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 12; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[4];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 4; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[4];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 4; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -2876,9 +2969,10 @@ SP_KERNEL(contract_29, contract_29_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 32;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
         const int W = W0 + row % 32;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[4][8];
         SP_UNROLL
@@ -2913,13 +3007,13 @@ static const sp_field contract_29_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_29_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_29), .threads = 256, .shared_bytes = 95488,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 1, 8, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_29), .threads = 256, .shared_bytes = 100096,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 2, 4, 32}, .flat_tile = 0,
     .field_count = 17, .fields = contract_29_fields};
 
 /* contract_30: conv3d, first for decoder.up_blocks.1.resnets.0.conv2.
- * A block computes 256 positions (8 H x 32 W) by 128 channels. Each of its 2 stages holds 340 input
- * positions for 9 taps: 197 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 128 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 189 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2936,14 +3030,15 @@ typedef struct {
 SP_KERNEL(contract_30, contract_30_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384,
-        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 340,
-        PLANE_PITCH = 340, PATCH_BYTES = 10880, STAGE_BYTES = 47744, WEIGHT_PITCH = 3072 };
+        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 408,
+        PLANE_PITCH = 412, PATCH_BYTES = 13184, STAGE_BYTES = 50048, WEIGHT_PITCH = 3072,
+        COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
-    const int H0 = sp_next_tile(&block, args.H, 8);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -2957,69 +3052,82 @@ SP_KERNEL(contract_30, contract_30_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[32][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[4];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 4; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[4];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 4; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -3042,9 +3150,10 @@ SP_KERNEL(contract_30, contract_30_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 32;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
         const int W = W0 + row % 32;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[4][8];
         SP_UNROLL
@@ -3079,12 +3188,12 @@ static const sp_field contract_30_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_30_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_30), .threads = 256, .shared_bytes = 95488,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 1, 8, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_30), .threads = 256, .shared_bytes = 100096,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 2, 4, 32}, .flat_tile = 0,
     .field_count = 17, .fields = contract_30_fields};
 
 /* contract_31: conv3d + add, first for decoder.up_blocks.1.resnets.0.conv_shortcut.
- * A block computes 256 positions (16 H x 16 W) by 128 channels. Each of its 2 stages holds 256
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 128 channels. Each of its 2 stages holds 256
  * input positions for 1 tap: 85 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
@@ -3105,13 +3214,13 @@ SP_KERNEL(contract_31, contract_31_args, 256, 1) {
     enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_PLANE = 3072, RESIDUAL_STRIDE_W = 384,
         OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 8,
         PATCH_SLOTS = 256, PLANE_PITCH = 257, PATCH_BYTES = 32896, STAGE_BYTES = 49280,
-        WEIGHT_PITCH = 3072 };
+        WEIGHT_PITCH = 3072, COPIES = 8 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 128);
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -3125,36 +3234,45 @@ SP_KERNEL(contract_31, contract_31_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 128 + row / 32 % 4 * 32 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 128 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[32][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 3; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 32 + thread / PLANES;
+        const int T = T0 + slot / 128;
+        const int H = H0 + slot / 32 % 4;
+        const int W = W0 + slot % 32;
+        sources[i] = args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        inside[i] = T < args.T.hi && H < args.H.hi && W < args.W.hi;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
         sp_copy_wait(0);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 64;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 64;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 8; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 32 + thread / PLANES;
-                const int H = H0 + slot / 16;
-                const int W = W0 + slot % 16;
-                const bool inside = H < args.H.hi && W < args.W.hi;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC),
-                    inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -3164,9 +3282,9 @@ SP_KERNEL(contract_31, contract_31_args, 256, 1) {
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
             for (int row = 0; row < 8; row += 2) {
-                const bool inside = C0 + column < 384;
+                const bool wanted = C0 + column < 384;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -3203,9 +3321,10 @@ SP_KERNEL(contract_31, contract_31_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[4][8];
         SP_UNROLL
@@ -3245,13 +3364,12 @@ static const sp_field contract_31_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3}};
 static const sp_kernel contract_31_launch = {
     .entry = SP_KERNEL_ENTRY(contract_31), .threads = 256, .shared_bytes = 98560,
-    .free_count = 5, .var_count = 6, .operand_count = 5, .tile = {1, 128, 1, 16, 16},
-        .flat_tile = 0,
+    .free_count = 5, .var_count = 6, .operand_count = 5, .tile = {1, 128, 2, 4, 32}, .flat_tile = 0,
     .field_count = 18, .fields = contract_31_fields};
 
 /* contract_32: conv3d + add, first for decoder.up_blocks.1.resnets.1.conv2.
- * A block computes 256 positions (8 H x 32 W) by 128 channels. Each of its 2 stages holds 340 input
- * positions for 9 taps: 197 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 128 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 189 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -3272,14 +3390,14 @@ SP_KERNEL(contract_32, contract_32_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
         OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2,
-        PATCH_SLOTS = 340, PLANE_PITCH = 340, PATCH_BYTES = 10880, STAGE_BYTES = 47744,
-        WEIGHT_PITCH = 3072 };
+        PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184, STAGE_BYTES = 50048,
+        WEIGHT_PITCH = 3072, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
-    const int H0 = sp_next_tile(&block, args.H, 8);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -3293,69 +3411,82 @@ SP_KERNEL(contract_32, contract_32_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[32][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[4];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 4; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[4];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 4; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -3378,9 +3509,10 @@ SP_KERNEL(contract_32, contract_32_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 32;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
         const int W = W0 + row % 32;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[4][8];
         SP_UNROLL
@@ -3420,13 +3552,13 @@ static const sp_field contract_32_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 4, 0}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_32_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_32), .threads = 256, .shared_bytes = 95488,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 1, 8, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_32), .threads = 256, .shared_bytes = 100096,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 2, 4, 32}, .flat_tile = 0,
     .field_count = 21, .fields = contract_32_fields};
 
 /* contract_33: conv3d + add, first for decoder.up_blocks.1.resnets.2.conv2.
- * A block computes 256 positions (8 H x 32 W) by 128 channels. Each of its 2 stages holds 340 input
- * positions for 9 taps: 197 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 128 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 189 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -3448,14 +3580,14 @@ SP_KERNEL(contract_33, contract_33_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
         OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2,
-        PATCH_SLOTS = 340, PLANE_PITCH = 340, PATCH_BYTES = 10880, STAGE_BYTES = 47744,
-        WEIGHT_PITCH = 3072 };
+        PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184, STAGE_BYTES = 50048,
+        WEIGHT_PITCH = 3072, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
-    const int H0 = sp_next_tile(&block, args.H, 8);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -3469,69 +3601,82 @@ SP_KERNEL(contract_33, contract_33_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[32][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 34;
-                const int W = W0 + slot % 34;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                const bool inside = C0 + column < 384;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[4];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 4; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    const bool wanted = C0 + column < 384;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[4];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 4; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -3554,9 +3699,10 @@ SP_KERNEL(contract_33, contract_33_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 32;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
         const int W = W0 + row % 32;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[4][8];
         SP_UNROLL
@@ -3596,16 +3742,17 @@ static const sp_field contract_33_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 4, 0}, {SP_WHEEL, 4, 2}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0},
     {SP_STRIDE, 4, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_33_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_33), .threads = 256, .shared_bytes = 95488,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 1, 8, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_33), .threads = 256, .shared_bytes = 100096,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 2, 4, 32}, .flat_tile = 0,
     .field_count = 22, .fields = contract_33_fields};
 
-/* contract_34: conv2d, first for decoder.up_blocks.1.upsamplers.0.resample.1.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
+/* contract_34: conv3d, first for decoder.up_blocks.2.resnets.0.conv1.
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
+    sp_wheel input_wheel_T;
     int64_t input_stride_T;
     int input_stride_N, input_stride_H;
     const sp_bf16 *weight;
@@ -3616,16 +3763,16 @@ typedef struct {
 } contract_34_args;
 
 SP_KERNEL(contract_34, contract_34_args, 256, 1) {
-    enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 13824, WEIGHT_STRIDE_TAP_R = 4608,
-        WEIGHT_STRIDE_TAP_S = 1536, OUTPUT_STRIDE_W = 192, COLUMNS = 96, SUMS_PITCH = 104,
-        STAGES = 2, PLANES = 2, PATCH_SLOTS = 324, PLANE_PITCH = 324, PATCH_BYTES = 10368,
-        STAGE_BYTES = 38016, WEIGHT_PITCH = 1536 };
+    enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_TAP_R = 331776, WEIGHT_STRIDE_PLANE = 13824,
+        WEIGHT_STRIDE_TAP_S = 4608, WEIGHT_STRIDE_TAP_T = 1536, OUTPUT_STRIDE_W = 192, COLUMNS = 96,
+        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412,
+        PATCH_BYTES = 13184, STAGE_BYTES = 40832, WEIGHT_PITCH = 1536, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 192, 96);
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -3633,73 +3780,90 @@ SP_KERNEL(contract_34, contract_34_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
-    const int slices = 24; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
+    const int slices = 12; /* of the summed channels, one for each stage */
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
-                    H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
-                    + (W - 1) / 2 * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight + (first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                if (first_row >= 2)
-                    break;
-                const bool inside = C0 + column < 192;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[3];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 3; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
+                    const bool wanted = C0 + column < 192;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[3];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 3; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -3722,9 +3886,10 @@ SP_KERNEL(contract_34, contract_34_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[3][8];
         SP_UNROLL
@@ -3754,185 +3919,18 @@ SP_KERNEL(contract_34, contract_34_args, 256, 1) {
 }
 
 static const sp_field contract_34_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
-    {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WIDE_STRIDE, 0, 2}, {SP_STRIDE, 0, 0},
-    {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0},
-    {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_34_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_34), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 8, .operand_count = 4, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 16, .fields = contract_34_fields};
-
-/* contract_35: conv3d, first for decoder.up_blocks.2.resnets.0.conv1.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
-typedef struct {
-    sp_loop N, T, H, W;
-    const sp_bf16 *input;
-    sp_wheel input_wheel_T;
-    int64_t input_stride_T;
-    int input_stride_N, input_stride_H;
-    const sp_bf16 *weight;
-    const sp_bf16 *bias;
-    sp_bf16 *output;
-    int64_t output_stride_T;
-    int output_stride_N, output_stride_H, input_end_H, input_end_W;
-} contract_35_args;
-
-SP_KERNEL(contract_35, contract_35_args, 256, 1) {
-    enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_TAP_R = 331776, WEIGHT_STRIDE_PLANE = 13824,
-        WEIGHT_STRIDE_TAP_S = 4608, WEIGHT_STRIDE_TAP_T = 1536, OUTPUT_STRIDE_W = 192, COLUMNS = 96,
-        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 324, PLANE_PITCH = 324,
-        PATCH_BYTES = 10368, STAGE_BYTES = 38016, WEIGHT_PITCH = 1536 };
-    SP_SHARED_MEMORY(shared);
-    unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 192, 96);
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
-    const int N = sp_next_tile(&block, args.N, 1);
-    const int thread = (int)threadIdx.x;
-    const int lane = thread % 32;
-    const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 48;
-
-    /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
-    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
-    int patch_rows[4];
-    SP_UNROLL
-    for (int i = 0; i < 4; i++) {
-        const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
-    }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
-        + lane % 8) * 16;
-
-    float acc[24][4] = {{0}};
-    const int slices = 12; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
-    SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                if (first_row >= 2)
-                    break;
-                const bool inside = C0 + column < 192;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
-        }
-        sp_copy_commit();
-
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[3];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 3; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
-        }
-    }
-
-    /* The sums pass through shared memory, 16 rows of each warp at a time, so that a thread gets
-     * whole vectors of one row. */
-    float *const sums = (float *)shared;
-    SP_NO_UNROLL
-    for (int pass = 0; pass < 4; pass++) {
-        __syncthreads();
-        float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
-            + lane % 4 * 2;
-        SP_UNROLL
-        for (int i = 0; i < 24; i++) {
-            if (i / 6 == pass) {
-                sp_store2_f32(corner + i % 6 * 8, acc[i]);
-                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
-            }
-        }
-        __syncthreads();
-
-        const int line = thread / 4;
-        const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
-        const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[3][8];
-        SP_UNROLL
-        for (int j = 0; j < 3; j++) {
-            const int C = thread_channel + j * 32;
-            if (live) {
-                float raw[8];
-                sp_load8_f32(raw, sums + line * SUMS_PITCH + (C - C0));
-                float bias[8];
-                sp_load8_bf16(bias, args.bias + C);
-                SP_UNROLL
-                for (int i = 0; i < 8; i++) {
-                    result[j][i] = raw[i] + bias[i];
-                }
-            }
-        }
-        SP_UNROLL
-        for (int j = 0; j < 3; j++) {
-            const int C = thread_channel + j * 32;
-            if (live) {
-                sp_store8_bf16(args.output + T * args.output_stride_T
-                    + (N * args.output_stride_N + H * args.output_stride_H + W * OUTPUT_STRIDE_W
-                    + C), result[j]);
-            }
-        }
-    }
-}
-
-static const sp_field contract_35_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
     {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_35_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_35), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 17, .fields = contract_35_fields};
+static const sp_kernel contract_34_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_34), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .field_count = 17, .fields = contract_34_fields};
 
-/* contract_36: conv3d + add, first for decoder.up_blocks.2.resnets.0.conv2.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
+/* contract_35: conv3d + add, first for decoder.up_blocks.2.resnets.0.conv2.
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -3947,20 +3945,20 @@ typedef struct {
     sp_bf16 *output;
     int64_t output_stride_T;
     int output_stride_N, output_stride_H, input_end_H, input_end_W;
-} contract_36_args;
+} contract_35_args;
 
-SP_KERNEL(contract_36, contract_36_args, 256, 1) {
+SP_KERNEL(contract_35, contract_35_args, 256, 1) {
     enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_TAP_R = 331776, WEIGHT_STRIDE_PLANE = 13824,
         WEIGHT_STRIDE_TAP_S = 4608, WEIGHT_STRIDE_TAP_T = 1536, RESIDUAL_STRIDE_W = 192,
         OUTPUT_STRIDE_W = 192, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 2, PLANES = 2,
-        PATCH_SLOTS = 324, PLANE_PITCH = 324, PATCH_BYTES = 10368, STAGE_BYTES = 38016,
-        WEIGHT_PITCH = 1536 };
+        PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184, STAGE_BYTES = 40832,
+        WEIGHT_PITCH = 1536, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 192, 96);
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -3968,77 +3966,90 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 12; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                if (first_row >= 2)
-                    break;
-                const bool inside = C0 + column < 192;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[3];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 3; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
+                    const bool wanted = C0 + column < 192;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[3];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 3; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -4061,9 +4072,10 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float result[3][8];
         SP_UNROLL
@@ -4096,20 +4108,20 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
     }
 }
 
-static const sp_field contract_36_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+static const sp_field contract_35_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
     {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_POINTER, 4, 0}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_36_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_36), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 21, .fields = contract_36_fields};
+static const sp_kernel contract_35_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_35), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .field_count = 21, .fields = contract_35_fields};
 
-/* contract_37: conv2d + rms_norm + silu, first for decoder.up_blocks.2.upsamplers.0.resample.1.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
+/* contract_36: conv2d + rms_norm + silu, first for decoder.up_blocks.2.upsamplers.0.resample.1.
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -4125,19 +4137,19 @@ typedef struct {
     sp_wheel second_output_wheel_T;
     int64_t second_output_stride_T;
     int second_output_stride_N, second_output_stride_H, input_end_H, input_end_W;
-} contract_37_args;
+} contract_36_args;
 
-SP_KERNEL(contract_37, contract_37_args, 256, 1) {
+SP_KERNEL(contract_36, contract_36_args, 256, 1) {
     enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_PLANE = 6912, WEIGHT_STRIDE_TAP_R = 2304,
         WEIGHT_STRIDE_TAP_S = 768, OUTPUT_STRIDE_W = 96, SECOND_OUTPUT_STRIDE_W = 96, COLUMNS = 96,
-        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 324, PLANE_PITCH = 324,
-        PATCH_BYTES = 10368, STAGE_BYTES = 38016, WEIGHT_PITCH = 768 };
+        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412,
+        PATCH_BYTES = 13184, STAGE_BYTES = 40832, WEIGHT_PITCH = 768, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -4145,45 +4157,55 @@ SP_KERNEL(contract_37, contract_37_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 12; /* of the summed channels, one for each stage */
-    const int steps = slices;
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 128 + thread / PLANES;
+        const int T = T0 + slot / 204;
+        const int H = H0 + slot / 34 % 6;
+        const int W = W0 + slot % 34;
+        sources[i] = args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
+            + (W - 1) / 2 * INPUT_STRIDE_W + kC);
+        inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
+            H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
+    }
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
         sp_copy_wait(0);
         __syncthreads();
 
-        if (next < steps) {
+        if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
+            const int first_channel = slice * 16;
             const int bytes = 16;
             SP_UNROLL
-            for (int i = 0; i < 3; i++) {
+            for (int i = 0; i < COPIES; i++) {
                 const int slot = i * 128 + thread / PLANES;
                 if (slot >= PATCH_SLOTS)
                     break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
-                    H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + T * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
-                    + (W - 1) / 2 * INPUT_STRIDE_W + kC), inside ? bytes : 0);
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
             }
 
             /* Each thread copies one output channel's weights, at constant distances. */
@@ -4195,9 +4217,9 @@ SP_KERNEL(contract_37, contract_37_args, 256, 1) {
             for (int row = 0; row < 18; row += 2) {
                 if (first_row >= 2)
                     break;
-                const bool inside = C0 + column < 96;
+                const bool wanted = C0 + column < 96;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
             }
         }
         sp_copy_commit();
@@ -4234,9 +4256,10 @@ SP_KERNEL(contract_37, contract_37_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float row_sum = 0.0f;
         SP_UNROLL
@@ -4293,20 +4316,20 @@ SP_KERNEL(contract_37, contract_37_args, 256, 1) {
     }
 }
 
-static const sp_field contract_37_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+static const sp_field contract_36_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WIDE_STRIDE, 0, 2}, {SP_STRIDE, 0, 0},
     {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0},
     {SP_POINTER, 4, 0}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3},
     {SP_POINTER, 5, 0}, {SP_WHEEL, 5, 2}, {SP_WIDE_STRIDE, 5, 2}, {SP_STRIDE, 5, 0},
     {SP_STRIDE, 5, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_37_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_37), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 8, .operand_count = 6, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 22, .fields = contract_37_fields};
+static const sp_kernel contract_36_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_36), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 8, .operand_count = 6, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .field_count = 22, .fields = contract_36_fields};
 
-/* contract_38: conv3d + rms_norm + silu, first for decoder.up_blocks.3.resnets.0.conv1.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
+/* contract_37: conv3d + rms_norm + silu, first for decoder.up_blocks.3.resnets.0.conv1.
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -4320,19 +4343,19 @@ typedef struct {
     sp_wheel output_wheel_T;
     int64_t output_stride_T;
     int output_stride_N, output_stride_H, input_end_H, input_end_W;
-} contract_38_args;
+} contract_37_args;
 
-SP_KERNEL(contract_38, contract_38_args, 256, 1) {
+SP_KERNEL(contract_37, contract_37_args, 256, 1) {
     enum { INPUT_STRIDE_W = 96, WEIGHT_STRIDE_TAP_R = 82944, WEIGHT_STRIDE_PLANE = 6912,
         WEIGHT_STRIDE_TAP_S = 2304, WEIGHT_STRIDE_TAP_T = 768, OUTPUT_STRIDE_W = 96, COLUMNS = 96,
-        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 324, PLANE_PITCH = 324,
-        PATCH_BYTES = 10368, STAGE_BYTES = 38016, WEIGHT_PITCH = 768 };
+        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412,
+        PATCH_BYTES = 13184, STAGE_BYTES = 40832, WEIGHT_PITCH = 768, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -4340,77 +4363,90 @@ SP_KERNEL(contract_38, contract_38_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                if (first_row >= 2)
-                    break;
-                const bool inside = C0 + column < 96;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[3];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 3; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
+                    const bool wanted = C0 + column < 96;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[3];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 3; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -4433,9 +4469,10 @@ SP_KERNEL(contract_38, contract_38_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float row_sum = 0.0f;
         SP_UNROLL
@@ -4485,19 +4522,19 @@ SP_KERNEL(contract_38, contract_38_args, 256, 1) {
     }
 }
 
-static const sp_field contract_38_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+static const sp_field contract_37_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
     {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
     {SP_POINTER, 3, 0}, {SP_POINTER, 4, 0}, {SP_WHEEL, 4, 2}, {SP_WIDE_STRIDE, 4, 2},
     {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_38_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_38), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 19, .fields = contract_38_fields};
+static const sp_kernel contract_37_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_37), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .field_count = 19, .fields = contract_37_fields};
 
-/* contract_39: conv3d + add + rms_norm + silu, first for decoder.up_blocks.3.resnets.0.conv2.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
+/* contract_38: conv3d + add + rms_norm + silu, first for decoder.up_blocks.3.resnets.0.conv2.
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -4517,20 +4554,20 @@ typedef struct {
     sp_wheel second_output_wheel_T;
     int64_t second_output_stride_T;
     int second_output_stride_N, second_output_stride_H, input_end_H, input_end_W;
-} contract_39_args;
+} contract_38_args;
 
-SP_KERNEL(contract_39, contract_39_args, 256, 1) {
+SP_KERNEL(contract_38, contract_38_args, 256, 1) {
     enum { INPUT_STRIDE_W = 96, WEIGHT_STRIDE_TAP_R = 82944, WEIGHT_STRIDE_PLANE = 6912,
         WEIGHT_STRIDE_TAP_S = 2304, WEIGHT_STRIDE_TAP_T = 768, RESIDUAL_STRIDE_W = 96,
         OUTPUT_STRIDE_W = 96, SECOND_OUTPUT_STRIDE_W = 96, COLUMNS = 96, SUMS_PITCH = 104,
-        STAGES = 2, PLANES = 2, PATCH_SLOTS = 324, PLANE_PITCH = 324, PATCH_BYTES = 10368,
-        STAGE_BYTES = 38016, WEIGHT_PITCH = 768 };
+        STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184,
+        STAGE_BYTES = 40832, WEIGHT_PITCH = 768, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -4538,77 +4575,90 @@ SP_KERNEL(contract_39, contract_39_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                if (first_row >= 2)
-                    break;
-                const bool inside = C0 + column < 96;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[3];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 3; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
+                    const bool wanted = C0 + column < 96;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[3];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 3; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -4631,9 +4681,10 @@ SP_KERNEL(contract_39, contract_39_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float row_sum = 0.0f;
         SP_UNROLL
@@ -4698,21 +4749,21 @@ SP_KERNEL(contract_39, contract_39_args, 256, 1) {
     }
 }
 
-static const sp_field contract_39_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+static const sp_field contract_38_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
     {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_POINTER, 4, 0}, {SP_POINTER, 5, 0}, {SP_WIDE_STRIDE, 5, 2}, {SP_STRIDE, 5, 0},
     {SP_STRIDE, 5, 3}, {SP_POINTER, 6, 0}, {SP_WHEEL, 6, 2}, {SP_WIDE_STRIDE, 6, 2},
     {SP_STRIDE, 6, 0}, {SP_STRIDE, 6, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_39_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_39), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 9, .operand_count = 7, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 27, .fields = contract_39_fields};
+static const sp_kernel contract_38_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_38), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 9, .operand_count = 7, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .field_count = 27, .fields = contract_38_fields};
 
-/* contract_40: conv3d + add + rms_norm + silu, first for decoder.up_blocks.3.resnets.2.conv2.
- * A block computes 256 positions (16 H x 16 W) by 96 channels. Each of its 2 stages holds 324 input
- * positions for 9 taps: 186 FLOP for each byte copied. */
+/* contract_39: conv3d + add + rms_norm + silu, first for decoder.up_blocks.3.resnets.2.conv2.
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
+ * input positions for 9 taps: 173 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -4729,20 +4780,20 @@ typedef struct {
     sp_wheel output_wheel_T;
     int64_t output_stride_T;
     int output_stride_N, output_stride_H, input_end_H, input_end_W;
-} contract_40_args;
+} contract_39_args;
 
-SP_KERNEL(contract_40, contract_40_args, 256, 1) {
+SP_KERNEL(contract_39, contract_39_args, 256, 1) {
     enum { INPUT_STRIDE_W = 96, WEIGHT_STRIDE_TAP_R = 82944, WEIGHT_STRIDE_PLANE = 6912,
         WEIGHT_STRIDE_TAP_S = 2304, WEIGHT_STRIDE_TAP_T = 768, RESIDUAL_STRIDE_W = 96,
         OUTPUT_STRIDE_W = 96, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 2, PLANES = 2,
-        PATCH_SLOTS = 324, PLANE_PITCH = 324, PATCH_BYTES = 10368, STAGE_BYTES = 38016,
-        WEIGHT_PITCH = 768 };
+        PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184, STAGE_BYTES = 40832,
+        WEIGHT_PITCH = 768, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 16);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -4750,77 +4801,90 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(0);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 3; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
-                if (first_row >= 2)
-                    break;
-                const bool inside = C0 + column < 96;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(0);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[3];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 3; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
+                    const bool wanted = C0 + column < 96;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[3];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 3; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -4843,9 +4907,10 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
 
         const int line = thread / 4;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
         float row_sum = 0.0f;
         SP_UNROLL
@@ -4904,20 +4969,20 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
     }
 }
 
-static const sp_field contract_40_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+static const sp_field contract_39_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
     {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_POINTER, 4, 0}, {SP_POINTER, 5, 0}, {SP_WHEEL, 5, 2}, {SP_WIDE_STRIDE, 5, 2},
     {SP_STRIDE, 5, 0}, {SP_STRIDE, 5, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_40_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_40), .threads = 256, .shared_bytes = 76032,
-    .free_count = 5, .var_count = 9, .operand_count = 6, .tile = {1, 96, 1, 16, 16}, .flat_tile = 0,
-    .field_count = 23, .fields = contract_40_fields};
+static const sp_kernel contract_39_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_39), .threads = 256, .shared_bytes = 81664,
+    .free_count = 5, .var_count = 9, .operand_count = 6, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .field_count = 23, .fields = contract_39_fields};
 
-/* contract_41: conv3d + clamp + output, first for decoder.conv_out.
- * A block computes 512 positions (32 H x 16 W) by 16 channels. Each of its 4 stages holds 612 input
- * positions for 9 taps: 97 FLOP for each byte copied. */
+/* contract_40: conv3d + clamp + output, first for decoder.conv_out.
+ * A block computes 512 positions (4 T x 4 H x 32 W) by 16 channels. Each of its 3 stages holds 816
+ * input positions for 9 taps: 76 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -4929,19 +4994,19 @@ typedef struct {
     sp_bf16 *output;
     int64_t output_stride_N, output_stride_C, output_stride_T;
     int output_stride_H, input_end_H, input_end_W;
-} contract_41_args;
+} contract_40_args;
 
-SP_KERNEL(contract_41, contract_41_args, 256, 1) {
+SP_KERNEL(contract_40, contract_40_args, 256, 1) {
     enum { INPUT_STRIDE_W = 96, WEIGHT_STRIDE_TAP_R = 2592, WEIGHT_STRIDE_PLANE = 216,
         WEIGHT_STRIDE_TAP_S = 72, WEIGHT_STRIDE_TAP_T = 24, COLUMNS = 16, SUMS_PITCH = 24,
-        STAGES = 4, PLANES = 2, PATCH_SLOTS = 612, PLANE_PITCH = 612, PATCH_BYTES = 19584,
-        STAGE_BYTES = 24192, WEIGHT_PITCH = 24 };
+        STAGES = 3, PLANES = 2, PATCH_SLOTS = 816, PLANE_PITCH = 820, PATCH_BYTES = 26240,
+        STAGE_BYTES = 30848, WEIGHT_PITCH = 24, COPIES = 7 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
-    const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 32);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int W0 = sp_next_tile(&block, args.W, 32);
+    const int H0 = sp_next_tile(&block, args.H, 4);
+    const int T0 = sp_next_tile(&block, args.T, 4);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -4949,77 +5014,90 @@ SP_KERNEL(contract_41, contract_41_args, 256, 1) {
     const int warp_column = thread / 32 % 1 * 16;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 288, 304, 320, 576, 592, 608};
+    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
     const int weight_offsets[9] = {0, 256, 512, 768, 1024, 1280, 1536, 1792, 2048};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 18 + row % 16) * 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 144 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[8][4] = {{0}};
+    const int plane = thread % PLANES;
+    const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    const int steps = 3 * slices;
+    /* One more round, with no tap, works off the stages that are still on their way. */
     SP_NO_UNROLL
-    for (int next = 0; next < steps + STAGES - 1; next++) {
-        /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(2);
-        __syncthreads();
-
-        if (next < steps) {
-            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int tap = next / slices;
-            const int kT = tap;
-            const int first_channel = next % slices * 16;
-            const int plane = thread % PLANES;
-            const int kC = first_channel + plane * 8;
-            const int bytes = 16;
-            SP_UNROLL
-            for (int i = 0; i < 5; i++) {
-                const int slot = i * 128 + thread / PLANES;
-                if (slot >= PATCH_SLOTS)
-                    break;
-                const int H = H0 + slot / 18;
-                const int W = W0 + slot % 18;
-                const bool inside = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 &&
-                    H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                    W - 1 < args.input_end_W;
-                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                    args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T) * args.input_stride_T
-                    + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                    + (W - 1) * INPUT_STRIDE_W + kC), inside ? bytes : 0);
-            }
-
-            /* Each thread copies one output channel's weights, at constant distances. */
-            const int column = thread % COLUMNS;
-            const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight
-                + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-            SP_UNROLL
-            for (int row = 0; row < 18; row += 16) {
-                if (first_row + row >= 18)
-                    break;
-                const bool inside = C0 + column < 3;
-                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                    weights + row * WEIGHT_PITCH, inside ? 16 : 0);
-            }
+    for (int tap = 0, next = 0; tap <= 3; tap++) {
+        const int kT = tap;
+        const sp_bf16 *sources[COPIES];
+        bool inside[COPIES];
+        SP_UNROLL
+        for (int i = 0; i < COPIES; i++) {
+            const int slot = i * 128 + thread / PLANES;
+            const int T = T0 + slot / 204;
+            const int H = H0 + slot / 34 % 6;
+            const int W = W0 + slot % 34;
+            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
+                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC);
+            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
+                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
+                W - 1 < args.input_end_W;
         }
-        sp_copy_commit();
+        const bool fetches = tap < 3;
+        SP_NO_UNROLL
+        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
+            /* After this, the oldest stage has landed, and all warps have left the one before
+             * it. */
+            sp_copy_wait(1);
+            __syncthreads();
 
-        if (next >= STAGES - 1) {
-            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[4], *b[1];
-            SP_UNROLL
-            for (int i = 0; i < 4; i++)
-                a[i] = stage + patch_rows[i];
-            SP_UNROLL
-            for (int j = 0; j < 1; j++)
-                b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 2, a, b, patch_offsets, weight_offsets, 9);
+            if (fetches) {
+                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+                const int first_channel = slice * 16;
+                const int bytes = 16;
+                SP_UNROLL
+                for (int i = 0; i < COPIES; i++) {
+                    const int slot = i * 128 + thread / PLANES;
+                    if (slot >= PATCH_SLOTS)
+                        break;
+                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
+                        sources[i] + first_channel, inside[i] ? bytes : 0);
+                }
+
+                /* Each thread copies one output channel's weights, at constant distances. */
+                const int column = thread % COLUMNS;
+                const int first_row = thread / COLUMNS;
+                const sp_bf16 *const weights = args.weight
+                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
+                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+                SP_UNROLL
+                for (int row = 0; row < 18; row += 16) {
+                    if (first_row + row >= 18)
+                        break;
+                    const bool wanted = C0 + column < 3;
+                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+                }
+            }
+            sp_copy_commit();
+
+            if (next >= STAGES - 1) {
+                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+                const unsigned char *a[4], *b[1];
+                SP_UNROLL
+                for (int i = 0; i < 4; i++)
+                    a[i] = stage + patch_rows[i];
+                SP_UNROLL
+                for (int j = 0; j < 1; j++)
+                    b[j] = stage + weight_row + j * 256;
+                sp_mma_shared_bf16(acc, 4, 2, a, b, patch_offsets, weight_offsets, 9);
+            }
         }
     }
 
@@ -5042,9 +5120,10 @@ SP_KERNEL(contract_41, contract_41_args, 256, 1) {
 
         const int line = thread / 2;
         const int row = (line / 16 * 4 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
+        const int W = W0 + row % 32;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 2 * 8;
         const int C = thread_channel;
         if (live && C < 3) {
@@ -5070,15 +5149,15 @@ SP_KERNEL(contract_41, contract_41_args, 256, 1) {
     }
 }
 
-static const sp_field contract_41_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+static const sp_field contract_40_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
     {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 0}, {SP_WIDE_STRIDE, 3, 1}, {SP_WIDE_STRIDE, 3, 2},
     {SP_STRIDE, 3, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
-static const sp_kernel contract_41_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_41), .threads = 256, .shared_bytes = 96768,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 16, 1, 32, 16}, .flat_tile = 0,
-    .field_count = 18, .fields = contract_41_fields};
+static const sp_kernel contract_40_launch = {
+    .entry = SP_KERNEL_ENTRY(contract_40), .threads = 256, .shared_bytes = 92544,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 16, 4, 4, 32}, .flat_tile = 0,
+    .field_count = 18, .fields = contract_40_fields};
 
 /* The numbers that kernels take from their layer's shape: bounds, mostly. */
 static const double sizes_1[] = {60.0, 104.0};
@@ -5146,7 +5225,7 @@ static const sp_interval cut_28_spans[] = {{0, 30}, {30, 60}, {60, 90}, {90, 120
 static const sp_cut cut_28 = {0, 1, cut_28_spans, 0};
 static const sp_interval all_208_spans[] = {{0, 208}};
 static const sp_cut all_208 = {SP_UNCUT, 1, all_208_spans, 0};
-static const sp_interval cut_30_spans[] = {{0, 24}, {38, 54}, {68, 84}, {98, 120}};
+static const sp_interval cut_30_spans[] = {{0, 28}, {34, 58}, {64, 88}, {94, 120}};
 static const sp_cut cut_30 = {0, 1, cut_30_spans, 0};
 static const sp_interval cut_31_spans[] = {{0, 31}, {29, 61}, {59, 91}, {89, 120}};
 static const sp_cut cut_31 = {0, 1, cut_31_spans, 0};
@@ -5158,7 +5237,7 @@ static const sp_interval cut_34_spans[] = {{0, 60}, {60, 120}, {120, 180}, {180,
 static const sp_cut cut_34 = {0, 1, cut_34_spans, 0};
 static const sp_interval all_416_spans[] = {{0, 416}};
 static const sp_cut all_416 = {SP_UNCUT, 1, all_416_spans, 0};
-static const sp_interval cut_36_spans[] = {{0, 48}, {76, 108}, {136, 168}, {196, 240}};
+static const sp_interval cut_36_spans[] = {{0, 56}, {64, 116}, {124, 176}, {184, 240}};
 static const sp_cut cut_36 = {0, 1, cut_36_spans, 0};
 static const sp_interval cut_37_spans[] = {{0, 61}, {59, 121}, {119, 181}, {179, 240}};
 static const sp_cut cut_37 = {0, 1, cut_37_spans, 0};
@@ -5168,12 +5247,10 @@ static const sp_interval all_832_spans[] = {{0, 832}};
 static const sp_cut all_832 = {SP_UNCUT, 1, all_832_spans, 0};
 static const sp_interval cut_40_spans[] = {{0, 121}, {119, 241}, {239, 361}, {359, 480}};
 static const sp_cut cut_40 = {0, 1, cut_40_spans, 0};
-static const sp_interval cut_41_spans[] = {{0, 112}, {136, 232}, {256, 352}, {376, 480}};
+static const sp_interval cut_41_spans[] = {{0, 116}, {124, 236}, {244, 356}, {364, 480}};
 static const sp_cut cut_41 = {0, 1, cut_41_spans, 0};
 static const sp_interval all_480_spans[] = {{0, 480}};
 static const sp_cut all_480 = {SP_UNCUT, 1, all_480_spans, 0};
-static const sp_interval cut_43_spans[] = {{0, 96}, {152, 216}, {272, 336}, {392, 480}};
-static const sp_cut cut_43 = {0, 1, cut_43_spans, 0};
 
 /* The positions of the stream that are known before each call. */
 static const int clock_1_known[] = {0, 1, 2, 3, 4};
@@ -7360,7 +7437,7 @@ static const sp_step schedule[] = {
          &all_3, &all_384},
      .operands = {&t107_upsamplers_0, &t295_resample_1, &t110_bias, &t112_resample_1},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 149043072, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 168691584, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
         .exchange = 12,
      .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_28, &all_208, &all_3,
@@ -7368,7 +7445,7 @@ static const sp_step schedule[] = {
      .operands = {&t107_upsamplers_0, &t295_resample_1, &t110_bias, &t112_resample_1},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 63899520, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 44251008, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 12},
 
     /* decoder.up_blocks.1.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 192 x 41 x 120 x 208 -> NCTHW
@@ -7387,14 +7464,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_192},
      .operands = {&t115_norm1, &t296_conv1, &t117_bias, &t119_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 400555776, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 452312832, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.0.conv1", .exchange = 13,
      .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t115_norm1, &t296_conv1, &t117_bias, &t119_conv1},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 174038784, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 122281728, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 13},
 
     /* decoder.up_blocks.1.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
@@ -7413,14 +7490,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t122_norm2, &t297_conv2, &t124_bias, &t126_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 643907328, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.0.conv2", .exchange = 14,
      .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t122_norm2, &t297_conv2, &t124_bias, &t126_conv2},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 308764416, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 14},
 
     /* decoder.up_blocks.1.resnets.0.conv_shortcut: conv3d + add; NCTHW 1 x 192 x 41 x 120 x 208 ->
@@ -7448,14 +7525,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t134_norm1, &t299_conv1, &t136_bias, &t138_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 643907328, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.1.conv1", .exchange = 15,
      .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t134_norm1, &t299_conv1, &t136_bias, &t138_conv1},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 308764416, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 15},
 
     /* decoder.up_blocks.1.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
@@ -7474,14 +7551,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t141_norm2, &t300_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 801095424, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 904609536, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.1.conv2", .exchange = 16,
      .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t141_norm2, &t300_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 348061440, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 244547328, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 16},
 
     /* decoder.up_blocks.1.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
@@ -7500,14 +7577,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t149_norm1, &t301_conv1, &t151_bias, &t153_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 643907328, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.2.conv1", .exchange = 17,
      .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t149_norm1, &t301_conv1, &t151_bias, &t153_conv1},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 308764416, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 17},
 
     /* decoder.up_blocks.1.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
@@ -7526,14 +7603,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t156_norm2, &t302_conv2, &t158_bias, &t146_conv2, &t161_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 801095424, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 904609536, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.2.conv2", .exchange = 18,
      .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t156_norm2, &t302_conv2, &t158_bias, &t146_conv2, &t161_conv2},
      .clock = &clock_3, .stream_var = 2,
      .hole = &cut_30, .hole_var = 3,
-     .bytes = 348061440, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 244547328, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 18},
 
     /* decoder.up_blocks.1.upsamplers.0.time_conv: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
@@ -7557,19 +7634,19 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.upsamplers.0.resample.1: conv2d; NCTHW 1 x 384 x 81 x 120 x 208 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_384},
      .operands = {&t169_upsamplers_0, &t304_resample_1, &t172_bias, &t174_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 972443520, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 1127714688, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
         .exchange = 19,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_384},
      .operands = {&t169_upsamplers_0, &t304_resample_1, &t172_bias, &t174_resample_1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 286662528, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 131391360, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 19},
 
     /* decoder.up_blocks.2.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
@@ -7584,18 +7661,18 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.0.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv1",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t177_norm1, &t305_conv1, &t179_bias, &t181_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 1602191232, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.0.conv1", .exchange = 20,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t177_norm1, &t305_conv1, &t179_bias, &t181_conv1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 465452928, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 20},
 
     /* decoder.up_blocks.2.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
@@ -7610,18 +7687,18 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.0.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv2",
-     .kernel = &contract_36_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t184_norm2, &t306_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 2223275904, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.0.conv2", .exchange = 21,
-     .kernel = &contract_36_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t184_norm2, &t306_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 620724096, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 21},
 
     /* decoder.up_blocks.2.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
@@ -7636,18 +7713,18 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.1.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv1",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t192_norm1, &t307_conv1, &t194_bias, &t196_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 1602191232, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.1.conv1", .exchange = 22,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t192_norm1, &t307_conv1, &t194_bias, &t196_conv1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 465452928, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 22},
 
     /* decoder.up_blocks.2.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
@@ -7662,18 +7739,18 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.1.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv2",
-     .kernel = &contract_36_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t199_norm2, &t308_conv2, &t201_bias, &t189_conv2, &t204_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 2223275904, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.1.conv2", .exchange = 23,
-     .kernel = &contract_36_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t199_norm2, &t308_conv2, &t201_bias, &t189_conv2, &t204_conv2},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 620724096, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 23},
 
     /* decoder.up_blocks.2.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
@@ -7688,18 +7765,18 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.2.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv1",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t207_norm1, &t309_conv1, &t209_bias, &t211_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 1602191232, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.2.conv1", .exchange = 24,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t207_norm1, &t309_conv1, &t209_bias, &t211_conv1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 465452928, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 24},
 
     /* decoder.up_blocks.2.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
@@ -7714,39 +7791,39 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.2.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv2",
-     .kernel = &contract_36_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t214_norm2, &t310_conv2, &t216_bias, &t204_conv2, &t219_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 2223275904, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.2.conv2", .exchange = 25,
-     .kernel = &contract_36_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t214_norm2, &t310_conv2, &t216_bias, &t204_conv2, &t219_conv2},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_36, .hole_var = 3,
-     .bytes = 620724096, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 25},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.2.resnets.2.conv2", .exchange = 26},
     /* decoder.up_blocks.2.upsamplers.0.resample.1: conv2d + rms_norm + silu; NCTHW 1 x 192 x 81 x
      * 240 x 416 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_192},
      .operands = {&t219_conv2, &t311_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
          &t227_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 3642908544, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 3772301184, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
         .exchange = 26,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_192},
      .operands = {&t219_conv2, &t311_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
          &t227_resample_1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 291639168, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 162246528, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 26},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.2.upsamplers.0.resample.1",
@@ -7754,130 +7831,130 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.0.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv1",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t227_resample_1, &t312_conv1, &t229_bias, &t232_gamma, &t234_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 3625785216, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.0.conv1", .exchange = 27,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t227_resample_1, &t312_conv1, &t229_bias, &t232_gamma, &t234_conv1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 305665920, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 27},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.0.conv1", .exchange = 28},
     /* decoder.up_blocks.3.resnets.0.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv2",
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t234_conv1, &t313_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
          &t242_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 6524180352, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 6756128640, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.0.conv2", .exchange = 28,
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t234_conv1, &t313_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
          &t242_conv2},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 512694144, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 280745856, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 28},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.0.conv2", .exchange = 29},
     /* decoder.up_blocks.3.resnets.1.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv1",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t242_conv2, &t314_conv1, &t244_bias, &t247_gamma, &t249_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 3625785216, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.1.conv1", .exchange = 29,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t242_conv2, &t314_conv1, &t244_bias, &t247_gamma, &t249_conv1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 305665920, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 29},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.1.conv1", .exchange = 30},
     /* decoder.up_blocks.3.resnets.1.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv2",
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t249_conv1, &t315_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
          &t257_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 6524180352, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 6756128640, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.1.conv2", .exchange = 30,
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t249_conv1, &t315_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
          &t257_conv2},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 512694144, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 280745856, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 30},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.1.conv2", .exchange = 31},
     /* decoder.up_blocks.3.resnets.2.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv1",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t257_conv2, &t316_conv1, &t259_bias, &t262_gamma, &t264_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 3625785216, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.2.conv1", .exchange = 31,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t257_conv2, &t316_conv1, &t259_bias, &t262_gamma, &t264_conv1},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 305665920, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 31},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.2.conv1", .exchange = 32},
     /* decoder.up_blocks.3.resnets.2.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv2",
-     .kernel = &contract_40_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t264_conv1, &t317_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 5074982784, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 5255174016, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.2.conv2", .exchange = 32,
-     .kernel = &contract_40_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t264_conv1, &t317_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
      .clock = &clock_5, .stream_var = 2,
      .hole = &cut_41, .hole_var = 3,
-     .bytes = 409180032, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 228988800, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 32},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.2.conv2", .exchange = 33},
     /* decoder.conv_out: conv3d + clamp + output; NCTHW 1 x 96 x 81 x 480 x 832 -> NCTHW 1 x 3 x 81
      * x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.conv_out",
-     .kernel = &contract_41_launch, .box = {&all_1, &all_3, &all_81, &cut_43, &all_832, &all_3,
+     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_41, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t272_conv2, &t318_conv_out, &t274_bias, &t278_video},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 1898564670, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 2290037310, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.conv_out", .exchange = 33,
-     .kernel = &contract_41_launch, .box = {&all_1, &all_3, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_38, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t272_conv2, &t318_conv_out, &t274_bias, &t278_video},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_43, .hole_var = 3,
-     .bytes = 508432446, .sizes = sizes_5, .flops_per_point = 2.0},
+     .hole = &cut_41, .hole_var = 3,
+     .bytes = 116959806, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 33},
 
     {.action = SP_START, .label = "gather of video", .exchange = 34},
@@ -8149,7 +8226,7 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x1eea730e067cbd2bU,
+    .fingerprint = 0x85ebd31e722095dcU,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,

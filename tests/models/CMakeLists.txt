@@ -78,6 +78,7 @@ function(script_test name script)
 endfunction()
 
 script_test(budget budget)
+script_test(same_kernels same_kernels)
 script_test(counters counters)
 script_test(repeatable repeatable)
 script_test(generated generated)

@@ -117,19 +117,31 @@ static void consider(Choice *choice, const Tiling *tiling, double cost, double m
     choice->best_tiling = *tiling;
 }
 
-/* The menu has, for each number of rows, tiles in the last two axes of a few widths. */
+/* Short tiles leave a core even in a thin shard, so the menu starts with one that takes its rows
+ * from several frames. The others lie in the last two axes. */
 static void try_menu(Choice *choice, Tiling tiling, int rows) {
-    static const int widths[] = {16, 32, 64};
-    Vars vars = position_vars(choice->task);
+    static const struct {
+        int width, most_height;
+    } menu[] = {{32, 4}, {32, INT32_MAX}, {16, INT32_MAX}, {64, INT32_MAX}, {INT32_MAX, 1}};
+    const Task *task = choice->task;
+    Vars vars = position_vars(task);
     int across = last_var(vars);
     int down = last_var(vars & ~var_set(across));
-    FOR_EACH_VAR (var, task_row_vars(choice->task))
-        tiling.tile[var] = 1;
-    for (int i = 0; i <= COUNT_OF(widths) && across >= 0; i++) {
-        tiling.tile[across] = i < COUNT_OF(widths) && down >= 0 ? widths[i] : rows;
-        if (down >= 0)
-            tiling.tile[down] = rows / tiling.tile[across];
-        consider(choice, &tiling, estimate(choice->task, &tiling, &choice->extents, choice),
+    int frame = last_var(vars & ~var_set(across) & ~var_set(down));
+    int64_t frames =
+        frame < 0 || task->node.vars[frame].letter == 'N' ? 1 : choice->extents.of[frame];
+    for (int i = 0; i < COUNT_OF(menu) && across >= 0; i++) {
+        int width = (int)min64(menu[i].width, rows);
+        int height = (int)min64(menu[i].most_height, rows / width);
+        int depth = rows / width / height;
+        if (depth > frames || (height > 1 && down < 0))
+            continue;
+        FOR_EACH_VAR (var, task_row_vars(task))
+            tiling.tile[var] = var == across  ? width
+                               : var == down  ? height
+                               : var == frame ? depth
+                                              : 1;
+        consider(choice, &tiling, estimate(task, &tiling, &choice->extents, choice),
                  WORTH_A_KERNEL);
     }
 }
