@@ -10,8 +10,16 @@
 #include "cli/nonfinite.h"
 #include "cli/verdict.h"
 
-static Errors choose_tolerance(const Options *options, DType dtype) {
-    Errors usual = default_tolerance(dtype), chosen = usual;
+static DType coarsest_dtype(const Graph *graph) {
+    DType dtype = graph->dtype;
+    FOR_EACH (tensor, graph->tensors)
+        if (default_tolerance((*tensor)->dtype).relative > default_tolerance(dtype).relative)
+            dtype = (*tensor)->dtype;
+    return dtype;
+}
+
+static Errors choose_tolerance(const Options *options, const Graph *graph) {
+    Errors usual = default_tolerance(coarsest_dtype(graph)), chosen = usual;
     if (options->tolerance >= 0)
         chosen = (Errors){options->tolerance, options->tolerance * usual.worst / usual.relative};
     if (options->worst_tolerance >= 0)
@@ -93,7 +101,9 @@ static void judge(Comparisons *comparisons, const Table *ports, Errors tolerance
             bool is_gradient = port->tensor->phase == PHASE_BACKWARD;
             gradient_rms =
                 is_gradient ? fmax(gradient_rms, comparison->expected_rms) : gradient_rms;
-            compare_judge(comparison, tolerance, is_gradient ? gradient_rms : 0);
+            bool exact = dtype_is_integer(port->tensor->dtype);
+            compare_judge(comparison, exact ? (Errors){0} : tolerance,
+                          is_gradient ? gradient_rms : 0);
         }
     }
 }
@@ -103,7 +113,7 @@ static Comparisons compare_named(Session *session, const Model *model, const Str
                                  const char *outputs, const sp_tensor_file *expected,
                                  Aligner *aligner) {
     Context *cx = session->cx;
-    const sp_tensor_file *got = tensors_open(session, outputs, NULL);
+    const sp_tensor_file *got = tensors_open_numbers(session, outputs);
     const Summary *summary = plan_summary(model->plan);
     Table ports = {0};
     FOR_EACH (port, summary->ports)
@@ -122,7 +132,7 @@ static Comparisons compare_named(Session *session, const Model *model, const Str
         PUSH(cx, comparisons, comparison);
         session_poll(session);
     }
-    judge(&comparisons, &ports, choose_tolerance(&session->options, model->graph->dtype));
+    judge(&comparisons, &ports, choose_tolerance(&session->options, model->graph));
     return comparisons;
 }
 
@@ -130,7 +140,7 @@ static const sp_tensor_file *run_on_one_rank(const Launcher *launcher) {
     SpecOptions spec = launcher->session->options.spec;
     spec.ranks = "1";
     Model model = model_plan(launcher->session, &spec);
-    return tensors_open(launcher->session, launch_pass(launcher, &model).outputs, NULL);
+    return tensors_open_numbers(launcher->session, launch_pass(launcher, &model).outputs);
 }
 
 /* Outputs for layers change what is fused, so they get a run of their own, and the outputs are
@@ -165,7 +175,7 @@ void command_check(Session *session) {
                        .dtype = dtype_name(model.graph->dtype),
                        .ranks = model.plan->ranks,
                        .against_one_rank = !options->references.count,
-                       .tolerance = choose_tolerance(options, model.graph->dtype)};
+                       .tolerance = choose_tolerance(options, model.graph)};
     require_writable(session, options->stats);
     destination_claim(session, "--stats", options->stats, &model.report.files);
     const sp_tensor_file *given = tensors_given(session, &model);

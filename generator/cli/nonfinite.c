@@ -36,7 +36,7 @@ static int64_t count_nonfinite(Context *cx, const sp_tensor *tensor) {
 /* Gives the number of tensors that have any. */
 static int warn_of(Session *session, const char *path, const TensorList *tensors,
                    const char *kind) {
-    const sp_tensor_file *file = tensors_open(session, path, NULL);
+    const sp_tensor_file *file = tensors_open_numbers(session, path);
     int spoiled = 0;
     FOR_EACH (item, *tensors) {
         const sp_tensor *tensor = sp_tensor_file_find(file, (*item)->name);
@@ -74,7 +74,7 @@ static void narrow(Context *cx, Hunt *hunt) {
     spec.frozen = (StringList){0};
     Model model = model_plan(session, &spec);
     const sp_tensor_file *results =
-        tensors_open(session, launch_pass(hunt->launcher, &model).outputs, NULL);
+        tensors_open_numbers(session, launch_pass(hunt->launcher, &model).outputs);
     FOR_EACH (op, probes) {
         if (count_nonfinite(cx, sp_tensor_file_find(results, spec_probe_name(cx, *op)))) {
             hunt->last = *op;
@@ -96,9 +96,12 @@ static void name_layer(Session *session, const Origin *layer, DType dtype) {
                        : *layer->path
                            ? format(session->cx, "the %s in '%s'", layer->op, layer->path)
                            : format(session->cx, "the %s", layer->op);
-    session_warn(session, "the first layer with NaN or Inf is %s at %s:%d%s", what,
-                 layer->at.source->path, layer->at.line,
-                 dtype == DTYPE_F16 ? "; f16 overflows past 65504, and --dtype bf16 does not" : "");
+    session_warn(
+        session, "the first layer with NaN or Inf is %s at %s:%d%s", what, layer->at.source->path,
+        layer->at.line,
+        dtype == DTYPE_F16
+            ? "; f16 overflows past 65504, and --dtype bf16 does not, nor 'dtype: bf16' on a layer"
+            : "");
 }
 
 void explain_nonfinite(const Launcher *launcher, const Model *model, const char *outputs) {

@@ -8,12 +8,11 @@
 #include "base/table.h"
 #include "cli/destinations.h"
 #include "cli/files.h"
+#include "cli/integers.h"
+#include "program/program.h"
 #include "spec/spelling.h"
 
 enum { BATCH_ELEMENTS = 4096 };
-
-static const sp_dtype runtime_dtypes[] = {
-    [DTYPE_F32] = SP_F32, [DTYPE_F16] = SP_F16, [DTYPE_BF16] = SP_BF16, [DTYPE_F64] = SP_F64};
 
 static void must(Session *session, sp_status status) {
     if (status != SP_OK)
@@ -52,6 +51,34 @@ bool tensors_include(const TensorList *tensors, const char *name) {
         if (strcmp((*tensor)->name, name) == 0)
             return true;
     return false;
+}
+
+static bool has_integers(const TensorList *tensors, const char *name) {
+    FOR_EACH (tensor, *tensors)
+        if (dtype_is_integer((*tensor)->dtype) && strcmp((*tensor)->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Given a model, only where it has integers too: elsewhere they are likely a mistake. */
+static const sp_tensor_file *widen_integers(Session *session, const sp_tensor_file *file,
+                                            const Model *model) {
+    sp_tensor_file *set = create_set(session);
+    bool changed = false;
+    for (int i = 0; i < sp_tensor_file_count(file); i++) {
+        const sp_tensor *given = sp_tensor_file_at(file, i);
+        bool wanted = !model || has_integers(&model->inputs, given->key) ||
+                      has_integers(&model->outputs, given->key);
+        sp_tensor tensor = wanted ? integers_widened(session->cx, given) : *given;
+        changed |= tensor.dtype != given->dtype;
+        if (tensor.dtype != SP_OPAQUE)
+            must(session, sp_tensor_file_add(set, &tensor));
+    }
+    return changed ? set : file;
+}
+
+const sp_tensor_file *tensors_open_numbers(Session *session, const char *path) {
+    return widen_integers(session, tensors_open(session, path, NULL), NULL);
 }
 
 static bool holds_any(const sp_tensor_file *file, const TensorList *tensors) {
@@ -135,7 +162,7 @@ const sp_tensor_file *tensors_given(Session *session, const Model *model) {
             require_use(cx, file, &names, given_as, "no input, output or layer of the model");
         require(cx, sp_tensor_file_merge(set, file), given_as);
     }
-    return set;
+    return widen_integers(session, set, model);
 }
 
 const char *tensors_as_npy(Scratch *scratch, const char *from) {
@@ -188,11 +215,14 @@ static Range plausible_range(const Tensor *tensor) {
     return (Range){0, sqrtf(3 * (float)tensor->shape.size[0] / (float)elements)};
 }
 
-/* The values depend on the seed and the name alone. */
+/* Random values depend on the seed and the name alone. */
+static uint64_t first_state(const Session *session, const Tensor *tensor) {
+    return hash_bytes(tensor->name, strlen(tensor->name)) + (uint64_t)session->options.seed;
+}
+
 static void fill_random(Session *session, const Tensor *tensor, char *data) {
     Range range = plausible_range(tensor);
-    uint64_t state =
-        hash_bytes(tensor->name, strlen(tensor->name)) + (uint64_t)session->options.seed;
+    uint64_t state = first_state(session, tensor);
     int64_t elements = shape_elements(&tensor->shape);
     for (int64_t first = 0; first < elements; first += BATCH_ELEMENTS) {
         float values[BATCH_ELEMENTS];
@@ -200,8 +230,24 @@ static void fill_random(Session *session, const Tensor *tensor, char *data) {
         for (int64_t i = 0; i < count; i++)
             values[i] = range.middle + range.reach * next_uniform(&state);
         must(session, sp_convert(data + first * dtype_bytes(tensor->dtype),
-                                 runtime_dtypes[tensor->dtype], values, SP_F32, count));
+                                 runtime_dtype(tensor->dtype), values, SP_F32, count));
     }
+}
+
+/* Random ones are small and positive, to suit any table or length, and booleans mostly true. */
+static void fill_integers(Session *session, const Tensor *tensor, const sp_tensor_file *source,
+                          char *data) {
+    int64_t elements = shape_elements(&tensor->shape);
+    double *values = NEW_ARRAY(session->cx, double, elements);
+    uint64_t state = first_state(session, tensor);
+    if (source)
+        must(session, sp_tensor_read(sp_tensor_file_find(source, tensor->name), 0, elements, SP_F64,
+                                     values));
+    for (int64_t i = 0; !source && i < elements; i++) {
+        double uniform = next_uniform(&state);
+        values[i] = tensor->dtype == DTYPE_BOOL ? uniform > -0.5 : floor(5 + 4 * uniform);
+    }
+    integers_write(session->cx, tensor, data, values);
 }
 
 /* Writes the tensors in their own dtypes and shapes; with no `source`, random ones. */
@@ -215,9 +261,11 @@ static const char *stage(Scratch *scratch, const TensorList *tensors, const sp_t
         char *data =
             context_alloc(session->cx, (size_t)elements, (size_t)dtype_bytes(tensor->dtype));
         sp_tensor staged = {
-            tensor->name, runtime_dtypes[tensor->dtype], tensor->shape.rank, {0}, data};
+            tensor->name, runtime_dtype(tensor->dtype), tensor->shape.rank, {0}, data};
         memcpy(staged.shape, tensor->shape.size, (size_t)staged.dims * sizeof *staged.shape);
-        if (source)
+        if (dtype_is_integer(tensor->dtype))
+            fill_integers(session, tensor, source, data);
+        else if (source)
             must(session, sp_tensor_read(sp_tensor_file_find(source, tensor->name), 0, elements,
                                          staged.dtype, data));
         else
@@ -232,7 +280,7 @@ static const char *stage(Scratch *scratch, const TensorList *tensors, const sp_t
 
 static sp_status check_range(const sp_tensor_file *file, const Tensor *tensor) {
     return sp_tensor_check_range(sp_tensor_file_find(file, tensor->name),
-                                 runtime_dtypes[tensor->dtype]);
+                                 runtime_dtype(tensor->dtype));
 }
 
 static const sp_tensor_file *merge_weights(Session *session, const Model *model) {

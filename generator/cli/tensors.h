@@ -17,6 +17,9 @@ typedef struct {
 /* Open until the session ends. It is refused if the command would overwrite it. */
 const sp_tensor_file *tensors_open(Session *session, const char *path, const char *prefix);
 
+/* A file that a model read or wrote, with its integers as f64. */
+const sp_tensor_file *tensors_open_numbers(Session *session, const char *path);
+
 /* All tensors of --input and --reference. A key with two values is refused, and so is a file whose
  * name for a tensor is a slip. */
 const sp_tensor_file *tensors_given(Session *session, const Model *model);

@@ -17,7 +17,8 @@ const char *addresses_of(const Program *program, const void *const *tables, int 
 
 static const char *spell_dtype(sp_dtype dtype) {
     static const char *const names[] = {
-        [SP_F32] = "SP_F32", [SP_F16] = "SP_F16", [SP_BF16] = "SP_BF16", [SP_F64] = "SP_F64"};
+        [SP_F32] = "SP_F32", [SP_F16] = "SP_F16", [SP_BF16] = "SP_BF16", [SP_F64] = "SP_F64",
+        [SP_I32] = "SP_I32", [SP_I64] = "SP_I64", [SP_BOOL] = "SP_BOOL"};
     return names[dtype];
 }
 

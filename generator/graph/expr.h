@@ -25,9 +25,23 @@ typedef enum {
     EXPR_INDEX,   /* `index` as a number; it holds no guard */
     EXPR_RAW,     /* raw result number `raw` of the node's primitive */
     EXPR_ROW_SUM, /* x summed over the free variable C; in a NODE_MAP only */
+    EXPR_ROW_MAX, /* likewise its maximum */
     /* of x */
     EXPR_NEG,
-    EXPR_ROUND, /* to the model's dtype */
+    EXPR_ABS,
+    EXPR_ROUND_F16,
+    EXPR_ROUND_BF16,
+    EXPR_FLOOR,
+    EXPR_TRUNC,
+    EXPR_RINT, /* to the nearest whole number, and on a tie to the even one */
+    EXPR_SQRT,
+    EXPR_EXPM1,
+    EXPR_LOG1P,
+    EXPR_LOG2,
+    EXPR_LOG10,
+    EXPR_SIN,
+    EXPR_COS,
+    EXPR_ERFC,
     EXPR_EXP,
     EXPR_LOG,
     EXPR_ERF,
@@ -39,6 +53,9 @@ typedef enum {
     EXPR_SUB,
     EXPR_MUL,
     EXPR_DIV,
+    EXPR_FMOD,
+    EXPR_POW,
+    EXPR_ATAN2,
     EXPR_MIN,
     EXPR_MAX,
     EXPR_LESS,
@@ -54,6 +71,10 @@ typedef struct Expr {
     const Index *index;
     const struct Expr *args[3]; /* x, y, z; the rest are NULL */
 } Expr;
+
+static inline bool expr_folds_row(const Expr *expr) {
+    return expr->kind == EXPR_ROW_SUM || expr->kind == EXPR_ROW_MAX;
+}
 
 const Access *access_at(Context *cx, Tensor *tensor, const Index *const *index);
 const Access *access_substitute(Context *cx, const Access *access, const Index *const *values);

@@ -9,12 +9,23 @@
 #define MAX_ELEMENTS (INT64_C(1) << 44)
 
 int dtype_bytes(DType dtype) {
-    return dtype == DTYPE_F64 ? 8 : dtype == DTYPE_F32 ? 4 : 2;
+    static const int bytes[] = {4, 2, 2, 8, 4, 8, 1};
+    return bytes[dtype];
+}
+
+bool dtype_is_integer(DType dtype) {
+    return dtype >= DTYPE_I32;
 }
 
 const char *dtype_name(DType dtype) {
-    static const char *const names[] = {"f32", "f16", "bf16", "f64"};
+    static const char *const names[] = {"f32", "f16", "bf16", "f64", "i32", "i64", "bool"};
     return names[dtype];
+}
+
+const Expr *expr_as_stored(Context *cx, const Expr *value, DType dtype) {
+    if (dtype != DTYPE_F16 && dtype != DTYPE_BF16)
+        return value;
+    return expr_unary(cx, dtype == DTYPE_F16 ? EXPR_ROUND_F16 : EXPR_ROUND_BF16, value);
 }
 
 int shape_find(const Shape *shape, char letter) {
@@ -64,7 +75,8 @@ Tensor *graph_add_tensor(Graph *graph, TensorRole role, DType dtype, const Shape
 Node *graph_add_node(Graph *graph, NodeKind kind, const Shape *shape) {
     check_shape(graph, shape);
     Node *node = NEW(graph->cx, Node);
-    *node = (Node){.kind = kind, .phase = graph->phase, .origin = graph->origin};
+    *node =
+        (Node){.kind = kind, .phase = graph->phase, .dtype = graph->dtype, .origin = graph->origin};
     for (int axis = 0; axis < shape->rank; axis++)
         node_add_var(graph, node, shape->axes[axis], shape->size[axis]);
     node->free_count = shape->rank;

@@ -13,7 +13,18 @@
 
 enum { MAX_MESH_AXES = 2, MAX_MAIN_OPERANDS = 10, MAX_STORES = 4 };
 
-typedef enum { DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F64 } DType;
+/* Integers and booleans are only ways to store: an expression sees them as f32. */
+typedef enum {
+    DTYPE_F32,
+    DTYPE_F16,
+    DTYPE_BF16,
+    DTYPE_F64,
+    DTYPE_I32,
+    DTYPE_I64,
+    DTYPE_BOOL
+} DType;
+
+enum { MAX_EXACT_INTEGER = 1 << 24 };
 
 /* Spec axes are capitals; axes that ops add are lower case ('h' heads, 'g' groups, ...). Kernels
  * take the axis C eight elements at a time, and the planner stores it innermost. */
@@ -76,7 +87,10 @@ typedef enum {
 
 typedef enum {
     FOLD_SUM,
-    FOLD_MAX,    /* windows only */
+    FOLD_MAX,
+    /* Windows with one summed variable only: the raw result is terms[0] where that variable equals
+     * terms[1], which depends neither on it nor on C; and 0 if it never does. */
+    FOLD_PICK,
     FOLD_MOMENTS /* reductions only: raw results 0 and 1 sum terms[0] and its square, to f64
                     accuracy */
 } Fold;
@@ -155,6 +169,7 @@ typedef struct {
 struct Node {
     NodeKind kind;
     Phase phase;
+    DType dtype; /* its layer's: the one that its operands are multiplied in */
     const Origin *origin;
     int free_count, var_count;
     Var vars[MAX_VARS]; /* free, then summed */
@@ -201,7 +216,7 @@ typedef LIST(Node *) NodeList;
 typedef struct {
     Context *cx;
     const char *name; /* a C identifier */
-    DType dtype;
+    DType dtype;      /* the model's; but while a layer adds its nodes, that layer's */
     Parallel parallel;
     Stream stream;
     bool backward;
@@ -214,6 +229,7 @@ typedef struct {
 } Graph;
 
 int dtype_bytes(DType dtype);
+bool dtype_is_integer(DType dtype); /* or boolean */
 const char *dtype_name(DType dtype);
 const char *primitive_name(NodeKind kind);
 
@@ -222,6 +238,9 @@ bool tensor_is_port(const Tensor *tensor);
 
 /* A weight's gradient, which the caller may have added to what it holds. */
 bool tensor_accumulates(const Tensor *tensor);
+
+/* A value as a tensor of this dtype would give it back. */
+const Expr *expr_as_stored(Context *cx, const Expr *value, DType dtype);
 
 /* The axis with that letter, or -1. */
 int shape_find(const Shape *shape, char letter);

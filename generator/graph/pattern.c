@@ -40,7 +40,7 @@ VectorPattern index_pattern(const Index *index, int var) {
 
 /* The planner pads its own rows of channels; the caller's must happen to be aligned. */
 static bool has_aligned_rows(const Tensor *tensor, int channels) {
-    return tensor->dtype != DTYPE_F64 &&
+    return tensor->dtype != DTYPE_F64 && !dtype_is_integer(tensor->dtype) &&
            (!tensor_is_port(tensor) || (channels == tensor->shape.rank - 1 &&
                                         tensor->shape.size[channels] % VECTOR_WIDTH == 0));
 }

@@ -220,7 +220,7 @@ Launch describe_launch(const Plan *plan, const Task *task) {
     Kernel *kernel = NEW(cx, Kernel);
     *kernel = (Kernel){.cx = cx,
                        .task = task,
-                       .dtype = plan->graph.dtype,
+                       .dtype = task->node.dtype,
                        .key.cx = cx,
                        .bindings = {.cx = cx, .constants = &kernel->constants}};
     describe_tiling(kernel);

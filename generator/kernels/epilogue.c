@@ -38,6 +38,14 @@ static const char *add_to_sum(const Scope *scope, const char *const *values, con
                     : format(cx, "%s += %s;\n", (const char *)name, values[0]);
 }
 
+static const char *add_to_max(const Scope *scope, const char *const *values, const void *data) {
+    Context *cx = scope->kernel->cx;
+    const char *name = data;
+    const char *guard = element_guard(scope->kernel);
+    const char *value = guard[0] ? format(cx, "%s ? %s : -INFINITY", guard, values[0]) : values[0];
+    return format(cx, "%s = sp_max_nan(%s, %s);\n", name, name, value);
+}
+
 static bool uses_raw(const Expr *expr, const Scope *scope) {
     FOR_EACH (known, scope->known)
         if (known->expr == expr)
@@ -51,11 +59,15 @@ static bool uses_raw(const Expr *expr, const Scope *scope) {
 static const char *write_row_sum(Scope *scope, const Expr *sum, const char *raw) {
     Kernel *kernel = scope->kernel;
     const char *name = scope_fresh_name(scope, expr_noun(kernel->cx, sum->kind));
-    const char *terms = scope_elements(scope, sum->args, 1, add_to_sum, name);
+    bool maximum = sum->kind == EXPR_ROW_MAX;
+    const char *terms =
+        scope_elements(scope, sum->args, 1, maximum ? add_to_max : add_to_sum, name);
     raw = uses_raw(sum->args[0], scope) ? raw : "";
     bind_text(&kernel->bindings, "terms",
               for_vectors(kernel, format(kernel->cx, "%s%s", raw, terms)));
     bind_text(&kernel->bindings, "sum", name);
+    bind_text(&kernel->bindings, "row_start", maximum ? "-INFINITY" : "0.0f");
+    bind_text(&kernel->bindings, "row_fold", maximum ? "max" : "sum");
     PUSH(kernel->cx, scope->known, (Known){sum, name});
     return render_part(FILE_NAME, "row_sum", &kernel->bindings);
 }
@@ -64,8 +76,7 @@ static const char *write_row_sum(Scope *scope, const Expr *sum, const char *raw)
 static bool leaves_row_level(const Scope *scope, const ExprList *exprs, const Expr *expr) {
     FOR_EACH (user, *exprs)
         for (int i = 0; i < COUNT_OF(expr->args); i++)
-            if ((*user)->args[i] == expr &&
-                ((*user)->kind == EXPR_ROW_SUM || scope_varies(scope, *user)))
+            if ((*user)->args[i] == expr && (expr_folds_row(*user) || scope_varies(scope, *user)))
                 return true;
     return false;
 }
@@ -79,7 +90,7 @@ static const char *write_row_values(Scope *scope, const char *raw) {
     Text code = {.cx = cx};
     FOR_EACH (entry, exprs) {
         const Expr *expr = *entry;
-        if (expr->kind == EXPR_ROW_SUM)
+        if (expr_folds_row(expr))
             text_add(&code, write_row_sum(scope, expr, raw));
         else if (expr->kind != EXPR_CONST && expr->kind != EXPR_SIZE &&
                  scope->kernel->task->channel >= 0 && !scope_varies(scope, expr) &&

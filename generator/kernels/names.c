@@ -13,9 +13,9 @@ const char *ordinal(Context *cx, int number, const char *noun) {
 }
 
 const char *axis_name(Context *cx, char letter) {
-    static const char letters[] = "hgopqjli";
-    static const char *const words[] = {"head",   "group", "filter", "rank_y",
-                                        "rank_x", "part",  "plane",  "inner"};
+    static const char letters[] = "hgopqjlie";
+    static const char *const words[] = {"head", "group", "filter", "rank_y", "rank_x",
+                                        "part", "plane", "inner",  "entry"};
     const char *word = strchr(letters, letter);
     if (isupper((unsigned char)letter))
         return format(cx, "%c", letter);
@@ -24,10 +24,11 @@ const char *axis_name(Context *cx, char letter) {
 
 const char *expr_noun(Context *cx, ExprKind kind) {
     static const char *const nouns[] = {
-        [EXPR_SIZE] = "share",    [EXPR_ROW_SUM] = "row_sum",    [EXPR_NEG] = "negated",
-        [EXPR_ROUND] = "rounded", [EXPR_RSQRT] = "inverse_root", [EXPR_SIGMOID] = "gate",
-        [EXPR_ADD] = "added",     [EXPR_SUB] = "difference",     [EXPR_MUL] = "product",
-        [EXPR_DIV] = "quotient",  [EXPR_SELECT] = "chosen"};
+        [EXPR_SIZE] = "share",         [EXPR_ROW_SUM] = "row_sum",   [EXPR_NEG] = "negated",
+        [EXPR_ROW_MAX] = "row_max",    [EXPR_ROUND_F16] = "rounded", [EXPR_ROUND_BF16] = "rounded",
+        [EXPR_RSQRT] = "inverse_root", [EXPR_SIGMOID] = "gate",      [EXPR_ADD] = "added",
+        [EXPR_SUB] = "difference",     [EXPR_MUL] = "product",       [EXPR_DIV] = "quotient",
+        [EXPR_SELECT] = "chosen"};
     return (int)kind < COUNT_OF(nouns) && nouns[kind] ? nouns[kind]
                                                       : format(cx, "%s_value", expr_name(kind));
 }

@@ -1,10 +1,14 @@
 /* Sums that threads fold term by term, and long sums that several blocks share. */
 #include "kernels/kernel.h"
 
+static int folded_terms(const Node *node) {
+    return node->fold == FOLD_PICK ? 1 : node->term_count;
+}
+
 static const char *fold_terms(const Scope *scope, const char *const *values, const void *noun) {
     const Node *node = &scope->kernel->task->node;
     Text code = {.cx = scope->kernel->cx};
-    for (int i = 0; i < node->term_count; i++) {
+    for (int i = 0; i < folded_terms(node); i++) {
         const char *total = format(code.cx, "%s[i]", ordinal(code.cx, i, noun));
         if (node->fold == FOLD_MAX)
             text_printf(&code, "%s = sp_max_%s(%s, %s);\n", total, scope->wide ? "f64" : "nan",
@@ -26,10 +30,10 @@ void bind_fold(Kernel *kernel, const char *noun) {
     const Node *node = &kernel->task->node;
     bool moments = node->fold == FOLD_MOMENTS;
     Scope scope = {.kernel = kernel, .wide = !moments && task_is_f64(kernel->task)};
-    const char *fold = scope_elements(&scope, node->terms, node->term_count,
+    const char *fold = scope_elements(&scope, node->terms, folded_terms(node),
                                       moments ? fold_moments : fold_terms, noun);
     Items raws = {0};
-    for (int i = 0; i < (moments ? 2 : node->term_count); i++) {
+    for (int i = 0; i < (moments ? 2 : folded_terms(node)); i++) {
         Bindings *raw = add_item(kernel->cx, &raws);
         bind_text(raw, "prefix", ordinal(kernel->cx, i, ""));
         bind_number(raw, "number", i);
@@ -38,6 +42,8 @@ void bind_fold(Kernel *kernel, const char *noun) {
     bind_text(&kernel->bindings, "fold", fold);
     bind_text(&kernel->bindings, "real", scope.wide ? "double" : "float");
     bind_number(&kernel->bindings, "moments", moments);
+    bind_number(&kernel->bindings, "maximum", node->fold == FOLD_MAX);
+    bind_text(&kernel->bindings, "start", node->fold == FOLD_MAX ? "-INFINITY" : "0");
 }
 
 void describe_summed_range(Kernel *kernel, const Plan *plan) {

@@ -51,7 +51,7 @@ bool scope_varies(const Scope *scope, const Expr *expr) {
         const Expr *part = parts.items[i];
         Vars vars = part->access ? access_vars(part->access) : part->index ? part->index->vars : 0;
         varies[i] = part->kind == EXPR_RAW || has_var(vars, channel);
-        for (int j = 0; j < i && part->kind != EXPR_ROW_SUM; j++)
+        for (int j = 0; j < i && !expr_folds_row(part); j++)
             for (int arg = 0; arg < COUNT_OF(part->args); arg++)
                 varies[i] |= varies[j] && part->args[arg] == parts.items[j];
     }
@@ -155,6 +155,23 @@ typedef struct {
 static Form form_of(const Scope *scope, ExprKind kind) {
     static const Form forms[] = {
         [EXPR_NEG] = {"-$X", NULL, 1},
+        [EXPR_ROUND_F16] = {"sp_round_f16($x)", NULL, 0},
+        [EXPR_ROUND_BF16] = {"sp_round_bf16($x)", NULL, 0},
+        [EXPR_ABS] = {"fabsf($x)", "fabs($x)", 0},
+        [EXPR_FLOOR] = {"floorf($x)", "floor($x)", 0},
+        [EXPR_TRUNC] = {"truncf($x)", "trunc($x)", 0},
+        [EXPR_RINT] = {"rintf($x)", "rint($x)", 0},
+        [EXPR_SQRT] = {"sqrtf($x)", "sqrt($x)", 0},
+        [EXPR_EXPM1] = {"expm1f($x)", "expm1($x)", 0},
+        [EXPR_LOG1P] = {"log1pf($x)", "log1p($x)", 0},
+        [EXPR_LOG2] = {"log2f($x)", "log2($x)", 0},
+        [EXPR_LOG10] = {"log10f($x)", "log10($x)", 0},
+        [EXPR_SIN] = {"sinf($x)", "sin($x)", 0},
+        [EXPR_COS] = {"cosf($x)", "cos($x)", 0},
+        [EXPR_ERFC] = {"erfcf($x)", "erfc($x)", 0},
+        [EXPR_FMOD] = {"fmodf($x, $y)", "fmod($x, $y)", 0},
+        [EXPR_POW] = {"powf($x, $y)", "pow($x, $y)", 0},
+        [EXPR_ATAN2] = {"atan2f($x, $y)", "atan2($x, $y)", 0},
         [EXPR_EXP] = {"expf($x)", "exp($x)", 0},
         [EXPR_LOG] = {"logf($x)", "log($x)", 0},
         [EXPR_ERF] = {"erff($x)", "erf($x)", 0},
@@ -172,8 +189,6 @@ static Form form_of(const Scope *scope, ExprKind kind) {
         [EXPR_SELECT] = {"($x != 0 ? $y : $z)", NULL, 0},
     };
     DType dtype = scope->kernel->dtype;
-    if (kind == EXPR_ROUND)
-        return (Form){format(scope->kernel->cx, "sp_round_%s($x)", dtype_name(dtype)), NULL, 0};
     if (kind == EXPR_SIGMOID && dtype != DTYPE_F32) /* its error is far below 16 bits' rounding */
         return (Form){"sp_fast_sigmoid($x)", forms[kind].in_f64, 0};
     ENSURE(scope->kernel->cx, forms[kind].in_f32 != NULL);
@@ -209,7 +224,7 @@ static Value write_expr(Writer *writer, const Expr *expr) {
     const char *name = known_text(&writer->scope, expr);
     if (name)
         return (Value){name, 0};
-    ENSURE(cx, expr->kind != EXPR_ROW_SUM);
+    ENSURE(cx, !expr_folds_row(expr));
     Value args[COUNT_OF(expr->args)] = {0};
     for (int i = 0; i < COUNT_OF(args) && expr->args[i]; i++)
         args[i] = write_expr(writer, expr->args[i]);

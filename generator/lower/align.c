@@ -32,10 +32,11 @@ static const Access *aligned_copy(Plan *plan, const Task *task, const Access *op
     copying[channels] = index_substitute(cx, operand->index[channels], renamed);
     const Expr *value = expr_load(cx, access_at(cx, operand->tensor, copying), 0);
 
-    const int64_t key[] = {'s', (intptr_t)value, shape_elements(&shape), task->node.phase};
+    const int64_t key[] = {'s', (intptr_t)value, shape_elements(&shape), task->node.phase,
+                           task->node.dtype};
     Task **copy = (Task **)plan_memo(plan, key, sizeof key);
     if (!*copy) {
-        *copy = task_new_map(plan, &shape, plan->graph.dtype, value, task);
+        *copy = task_new_map(plan, &shape, task->node.dtype, value, task);
         plan_append(plan, *copy);
     }
     return access_at(cx, task_result(plan, *copy)->tensor, reading);
@@ -87,7 +88,7 @@ static void fold_tap_into_channels(Plan *plan, Task *task, int axis) {
     copying.index[axis] = index_substitute(cx, input->index[axis], in_copy);
     copying.index[channels] = index_substitute(cx, input->index[channels], in_copy);
     const Expr *value = expr_load(cx, access_at(cx, input->tensor, copying.index), 0);
-    Task *copy = task_new_map(plan, &shape, plan->graph.dtype, value, task);
+    Task *copy = task_new_map(plan, &shape, task->node.dtype, value, task);
     plan_append(plan, copy);
 
     const Index *in_task[MAX_VARS] = {0};
@@ -114,7 +115,7 @@ void align_operands(Plan *plan) {
             const Access *operand = task->node.operands[i];
             int along = task->operand_channel[i];
             if (along < 0 || (access_pattern(operand, along) == VECTOR_CONTIGUOUS &&
-                              operand->tensor->dtype == plan->graph.dtype))
+                              operand->tensor->dtype == task->node.dtype))
                 continue;
             task->node.operands[i] = aligned_copy(plan, task, operand, along);
             task_refresh(plan, task);

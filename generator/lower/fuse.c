@@ -212,8 +212,8 @@ static const Expr *forward_result(Context *cx, const Expr *leaf, const void *dat
     if (!store)
         return leaf;
     const Tensor *tensor = store->access->tensor;
-    bool rounded = buffer_of(scope->plan, tensor)->readers > 1 && dtype_bytes(tensor->dtype) == 2;
-    return rounded ? expr_unary(cx, EXPR_ROUND, store->value) : store->value;
+    bool rounded = buffer_of(scope->plan, tensor)->readers > 1;
+    return rounded ? expr_as_stored(cx, store->value, tensor->dtype) : store->value;
 }
 
 static void move_stores(Plan *plan, Task *map, Task *producer, const Index *const *values) {

@@ -8,10 +8,11 @@ static void pack(Plan *plan, Task *task) {
     const Expr *value = expr_load(cx, access_substitute(cx, weight, packing.vars), 0);
     bool stored = weight->tensor->role == TENSOR_WEIGHT;
 
-    const int64_t key[] = {'w', (intptr_t)value, shape_elements(&packing.shape)};
+    const int64_t key[] = {'w', (intptr_t)value, shape_elements(&packing.shape), task->node.dtype,
+                           stored ? PHASE_SETUP : task->node.phase};
     Task **packer = (Task **)plan_memo(plan, key, sizeof key);
     if (!*packer) {
-        *packer = task_new_map(plan, &packing.shape, plan->graph.dtype, value, task);
+        *packer = task_new_map(plan, &packing.shape, task->node.dtype, value, task);
         (*packer)->node.phase = stored ? PHASE_SETUP : task->node.phase;
         task_result(plan, *packer)->tensor->noun = "packed";
         plan_append(plan, *packer);

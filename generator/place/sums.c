@@ -67,7 +67,7 @@ static Task *split_off_total(Plan *plan, Task *task, int first_part, NodeKind ki
     Task *total = task_clone(plan, task, kind);
     total->layers.count = total->layers.capacity = 0;
     total->parts.var = -1;
-    total->node.fold = FOLD_SUM;
+    total->node.fold = node->fold == FOLD_MAX ? FOLD_MAX : FOLD_SUM;
     total->node.convolves = false;
     total->node.hint = (Hint){0};
     total->node.var_count = node->free_count;

@@ -59,7 +59,7 @@ ExprList task_exprs(Context *cx, const Task *task) {
 bool task_has_row_sum(Context *cx, const Task *task) {
     ExprList exprs = task_exprs(cx, task);
     FOR_EACH (expr, exprs)
-        if ((*expr)->kind == EXPR_ROW_SUM)
+        if (expr_folds_row(*expr))
             return true;
     return false;
 }

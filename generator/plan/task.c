@@ -12,7 +12,10 @@ Task *task_from_node(Plan *plan, const Node *node) {
 }
 
 Task *task_new(Plan *plan, NodeKind kind, const Shape *shape, const Task *like) {
-    Node node = {.kind = kind, .phase = like->node.phase, .origin = like->node.origin};
+    Node node = {.kind = kind,
+                 .phase = like->node.phase,
+                 .dtype = like->node.dtype,
+                 .origin = like->node.origin};
     for (int axis = 0; axis < shape->rank; axis++)
         node_add_var(&plan->graph, &node, shape->axes[axis], shape->size[axis]);
     node.free_count = shape->rank;

@@ -14,6 +14,7 @@ typedef struct {
     Tree *keys; /* a scalar for a bare name, which has no keys */
     const Op *op;
     const Block *block;
+    const Tree *dtype; /* NULL if neither it nor its block names one */
 } Statement;
 
 typedef LIST(Statement) StatementList;

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "spec/convert.h"
+#include "spec/language.h"
 #include "spec/limits.h"
 #include "spec/spelling.h"
 
@@ -158,6 +160,25 @@ static void report_result(Expansion *expansion, const char *path, Tensor *result
     PUSH(cx, expansion->finished, (SpecLayer){path, result->shape});
 }
 
+/* A layer whose results are integers computes them in f32. */
+static TensorList apply_in_dtype(Expansion *expansion, const Call *call) {
+    Graph *graph = expansion->graph;
+    const Statement *statement = call->statement;
+    DType outer = graph->dtype;
+    DType dtype = statement->dtype ? (DType)read_choice(graph->cx, statement->dtype, "dtype",
+                                                        tensor_dtype_choices)
+                                   : outer;
+    graph->dtype = dtype_is_integer(dtype) ? DTYPE_F32 : dtype;
+    TensorList results = (statement->op ? apply_op : apply_block)(expansion, call);
+    TensorList converted = {0};
+    for (int i = 0; statement->dtype && i < results.count; i++) {
+        graph->origin = call->origin;
+        PUSH(graph->cx, converted, convert(&expansion->tape, results.items[i], dtype));
+    }
+    graph->dtype = outer;
+    return statement->dtype ? converted : results;
+}
+
 /* The results take the places of the first inputs. */
 static void apply(Expansion *expansion, Call *call, const char *path) {
     Context *cx = expansion->graph->cx;
@@ -169,7 +190,7 @@ static void apply(Expansion *expansion, Call *call, const char *path) {
     call->keys.scope.shape = &call->inputs.items[0]->shape;
     scope_spend(&call->keys.scope, statement->at, call->inputs.count + (int64_t)strlen(path) / 4);
 
-    TensorList results = (statement->op ? apply_op : apply_block)(expansion, call);
+    TensorList results = apply_in_dtype(expansion, call);
     for (int i = 0; i < results.count; i++) {
         if (i < call->inputs.count)
             call->inputs.items[i] = results.items[i];

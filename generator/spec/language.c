@@ -1,18 +1,22 @@
 #include "spec/language.h"
 
-const Choice dtype_choices[] = {
-    {"f32", DTYPE_F32},
-    {"float32", DTYPE_F32},
-    {"fp32", DTYPE_F32},
-    {"float", DTYPE_F32},
-    {"f16", DTYPE_F16},
-    {"float16", DTYPE_F16},
-    {"fp16", DTYPE_F16},
-    {"half", DTYPE_F16},
-    {"bf16", DTYPE_BF16},
-    {"bfloat16", DTYPE_BF16},
-    {0},
+#define FLOAT_CHOICES                                                                              \
+    {"f32", DTYPE_F32}, {"float32", DTYPE_F32}, {"fp32", DTYPE_F32}, {"float", DTYPE_F32},         \
+        {"f16", DTYPE_F16}, {"float16", DTYPE_F16}, {"fp16", DTYPE_F16}, {"half", DTYPE_F16},      \
+        {"bf16", DTYPE_BF16}, {                                                                    \
+        "bfloat16", DTYPE_BF16                                                                     \
+    }
+
+const Choice dtype_choices[] = {FLOAT_CHOICES, {0}};
+
+const Choice tensor_dtype_choices[] = {
+    FLOAT_CHOICES,       {"i64", DTYPE_I64},   {"int64", DTYPE_I64},
+    {"long", DTYPE_I64}, {"i32", DTYPE_I32},   {"int32", DTYPE_I32},
+    {"int", DTYPE_I32},  {"bool", DTYPE_BOOL}, {0},
 };
+
+#define DTYPE_KEY(about)                                                                           \
+    { "dtype", KEY_CHOICE, .choices = tensor_dtype_choices, .help = (about) }
 
 const Choice split_choices[] = {
     {"balanced", SPLIT_BALANCED},
@@ -25,6 +29,7 @@ const Choice split_choices[] = {
 static const Key input_keys[] = {
     {"axes", KEY_AXES, .required = true, .help = "a capital letter for each dimension, as NCHW"},
     {"shape", KEY_NUMBERS, .required = true, .help = "the size of each axis"},
+    DTYPE_KEY("the type of its elements; by default the model's"),
     {"sharded", KEY_FLAG, .help = "whether each rank passes only its own part"},
     {0},
 };
@@ -32,6 +37,7 @@ static const Key input_keys[] = {
 static const Key output_keys[] = {
     {"from", KEY_TEXT, .help = "the label of a layer; by default the last one"},
     {"axes", KEY_AXES, .help = "the order of the axes, which may leave out those of size 1"},
+    DTYPE_KEY("the type of its elements; by default the model's, unless they are integers"),
     {"sharded", KEY_FLAG, .help = "whether each rank gets only its own part"},
     {0},
 };
@@ -41,6 +47,7 @@ static const Key block_keys[] = {
     {"inputs", KEY_TEXTS, .help = "labels for the inputs; by default [input]"},
     {"outputs", KEY_TEXTS, .help = "the labels that the block yields; by default its last layer"},
     {"params", KEY_PARAMS, .help = "keys that a use may set, with their defaults"},
+    DTYPE_KEY("the dtype of a use that names none"),
     {0},
 };
 
@@ -91,6 +98,7 @@ const Key layer_keys[] = {
     {"into", KEY_TEXTS, .help = "labels for the results"},
     {"if", KEY_FLAG, .help = "when false, the results are the inputs"},
     {"repeat", KEY_WHOLE, .help = "applies the layer this many times, with i counting from 0"},
+    DTYPE_KEY("the type of its results and weights, and of the layers within"),
     {0},
 };
 

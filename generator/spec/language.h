@@ -9,7 +9,8 @@ extern const Key included_keys[]; /* of an included file */
 extern const Key layer_keys[];    /* of every layer */
 extern const Key block_use_keys[];
 
-extern const Choice dtype_choices[];
+extern const Choice dtype_choices[];        /* of a model */
+extern const Choice tensor_dtype_choices[]; /* of a layer, an input or an output */
 extern const Choice split_choices[];
 
 #endif

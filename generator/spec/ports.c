@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "spec/convert.h"
+#include "spec/language.h"
 #include "spec/limits.h"
 #include "spec/spelling.h"
 
@@ -10,6 +12,10 @@ static void stamp(Graph *graph, Location at, const char *op, const char *name) {
     Origin *origin = NEW(graph->cx, Origin);
     *origin = (Origin){at, op, name, NULL};
     graph->origin = origin;
+}
+
+static DType port_dtype(const Keys *keys, DType fallback) {
+    return (DType)key_choice(keys, "dtype", tensor_dtype_choices, (int)fallback);
 }
 
 static const Tree *ports_of(const Keys *spec, const char *key) {
@@ -63,7 +69,8 @@ TensorList add_inputs(Graph *graph, const Keys *spec, const SpecOptions *options
         if (streamed >= 0)
             shape.size[streamed] += longer->step;
         stamp(graph, item->key->at, "input", item->key->text);
-        Tensor *input = graph_add_tensor(graph, TENSOR_INPUT, graph->dtype, &shape);
+        Tensor *input =
+            graph_add_tensor(graph, TENSOR_INPUT, port_dtype(&keys, graph->dtype), &shape);
         input->name = item->key->text;
         input->sharded = key_flag(&keys, "sharded", false) && !options->whole_ports;
         table_put(graph->cx, &frame->labels, input->name, input);
@@ -97,34 +104,38 @@ static Shape output_shape(const Keys *keys, const Shape *source) {
 }
 
 static Tensor *add_copy(Graph *graph, const char *name, Tensor *source, const Shape *shape) {
-    Tensor *output = graph_add_tensor(graph, TENSOR_OUTPUT, graph->dtype, shape);
+    Tensor *output = graph_add_tensor(graph, TENSOR_OUTPUT, source->dtype, shape);
     Node *node = graph_add_node(graph, NODE_MAP, &source->shape);
     node_store_into(graph, node, output, expr_load(graph->cx, node_access(graph, node, source), 0));
     output->name = name;
     return output;
 }
 
-static Tensor *add_output(Graph *graph, const Keys *keys, const Tree *name, const Frame *frame) {
+static Tensor *add_output(Expansion *expansion, const Keys *keys, const Tree *name,
+                          const Frame *frame) {
+    Graph *graph = expansion->graph;
     const Tree *from = key_tree(keys, "from");
     Tensor *source = from ? frame_find(frame, from) : frame->last;
     Shape shape = output_shape(keys, &source->shape);
     stamp(graph, name->at, "output", name->text);
-    Tensor *output = add_copy(graph, name->text, source, &shape);
+    DType dtype = port_dtype(keys, dtype_is_integer(source->dtype) ? source->dtype : graph->dtype);
+    Tensor *output = add_copy(graph, name->text, convert(&expansion->tape, source, dtype), &shape);
     output->sharded = key_flag(keys, "sharded", false);
     return output;
 }
 
-TensorList add_outputs(Graph *graph, const Keys *spec, const SpecOptions *options,
+TensorList add_outputs(Expansion *expansion, const Keys *spec, const SpecOptions *options,
                        const Frame *frame) {
+    Graph *graph = expansion->graph;
     TensorList outputs = {0};
     const Tree *ports = ports_of(spec, "outputs");
     if (!ports) {
         const Tree *name = tree_scalar(graph->cx, key_tree(spec, "layers")->at, "output");
-        PUSH(graph->cx, outputs, add_output(graph, &(Keys){NULL, spec->scope}, name, frame));
+        PUSH(graph->cx, outputs, add_output(expansion, &(Keys){NULL, spec->scope}, name, frame));
         return outputs;
     }
     FOR_EACH (item, ports->items) {
-        Tensor *output = add_output(graph, &(Keys){item->value, spec->scope}, item->key, frame);
+        Tensor *output = add_output(expansion, &(Keys){item->value, spec->scope}, item->key, frame);
         output->sharded = output->sharded && !options->whole_ports;
         PUSH(graph->cx, outputs, output);
     }
@@ -223,7 +234,7 @@ TensorList list_trained(const Graph *graph, const Keys *spec, const StringList *
             fail_at(cx, tensor->origin->at, tensor->origin->use,
                     "'grad.%s' would name the gradients of an input and of a weight; rename one",
                     tensor->name);
-        if (trains || tensor->role == TENSOR_INPUT)
+        if (trains || (tensor->role == TENSOR_INPUT && !dtype_is_integer(tensor->dtype)))
             PUSH(cx, trained, tensor);
     }
     for (size_t i = 0; i < freezes.capacity; i++) {

@@ -9,7 +9,7 @@
 TensorList add_inputs(Graph *graph, const Keys *spec, const SpecOptions *options,
                       const Stream *longer, Frame *frame);
 
-TensorList add_outputs(Graph *graph, const Keys *spec, const SpecOptions *options,
+TensorList add_outputs(Expansion *expansion, const Keys *spec, const SpecOptions *options,
                        const Frame *frame);
 void add_probes(Expansion *expansion, const StringList *paths, const TensorList *outputs);
 

@@ -13,10 +13,11 @@ static void **slot(Context *cx, Table *table, const Tensor *tensor) {
 }
 
 static void list_loads(Context *cx, const Expr *expr, TensorList *reads) {
-    if (expr->kind == EXPR_LOAD)
-        PUSH(cx, *reads, expr->access->tensor);
-    for (int i = 0; i < COUNT_OF(expr->args) && expr->args[i]; i++)
-        list_loads(cx, expr->args[i], reads);
+    ExprList parts = {0};
+    expr_collect(cx, expr, &parts);
+    FOR_EACH (part, parts)
+        if ((*part)->kind == EXPR_LOAD)
+            PUSH(cx, *reads, (*part)->access->tensor);
 }
 
 void list_reads(Context *cx, const Node *node, TensorList *reads) {

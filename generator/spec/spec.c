@@ -34,7 +34,7 @@ static void expand_forward(Context *cx, void *data) {
         graph->stream = graph->backward ? (Stream){0} : read_stream(&pass->spec, &pass->inputs);
     }
     expand_layers(expansion, &frame, &pass->document->layers);
-    pass->outputs = add_outputs(graph, &pass->spec, pass->options, &frame);
+    pass->outputs = add_outputs(expansion, &pass->spec, pass->options, &frame);
     add_probes(expansion, &pass->options->probes, &pass->outputs);
 }
 

@@ -8,7 +8,8 @@ Tensor *tape_record(Tape *tape, Tensor *result, Adjoint *adjoint, const void *st
     Graph *graph = tape->graph;
     if (graph->backward && graph->phase == PHASE_FORWARD) {
         const void *copy = memcpy(context_alloc(graph->cx, 1, size), step, size);
-        PUSH(graph->cx, tape->entries, (TapeEntry){adjoint, copy, result, graph->origin});
+        PUSH(graph->cx, tape->entries,
+             (TapeEntry){adjoint, copy, result, graph->origin, graph->dtype});
     }
     return result;
 }
@@ -22,7 +23,7 @@ bool tape_wants(const Tape *tape, const Tensor *tensor) {
 }
 
 DType tape_dtype(const Tape *tape, const Tensor *tensor) {
-    return tape->gradients[tensor->id].from_input ? tape->graph->dtype : DTYPE_F32;
+    return tape->gradients[tensor->id].from_input ? tensor->dtype : DTYPE_F32;
 }
 
 void tape_add(Tape *tape, const Tensor *tensor, Tensor *term) {
@@ -45,8 +46,10 @@ static void find_wanted(Tape *tape, const TensorList *trained) {
             result.wanted |= tape->gradients[(*read)->id].wanted;
             result.from_input |= tape->gradients[(*read)->id].from_input;
         }
-        for (int i = 0; i < (*node)->store_count; i++)
-            tape->gradients[(*node)->stores[i].access->tensor->id] = result;
+        for (int i = 0; i < (*node)->store_count; i++) {
+            const Tensor *stored = (*node)->stores[i].access->tensor;
+            tape->gradients[stored->id] = dtype_is_integer(stored->dtype) ? (Gradient){0} : result;
+        }
     }
 }
 
@@ -72,7 +75,7 @@ static Tensor *take_gradient(Tape *tape, const Tensor *tensor) {
 }
 
 static Tensor *add_port(Graph *graph, TensorRole role, Tensor *primal) {
-    DType dtype = primal->role == TENSOR_WEIGHT ? DTYPE_F32 : graph->dtype;
+    DType dtype = primal->role == TENSOR_WEIGHT ? DTYPE_F32 : primal->dtype;
     graph->origin = primal->origin;
     Tensor *port = graph_add_tensor(graph, role, dtype, &primal->shape);
     port->name = format(graph->cx, "grad.%s", primal->name);
@@ -89,7 +92,7 @@ static void seed(Tape *tape, Tensor *output) {
     if (!tape_wants(tape, source))
         return;
     Node *node = graph_add_node(graph, NODE_MAP, &source->shape);
-    tape_add(tape, source, node_store(graph, node, graph->dtype, load(graph, node, port)));
+    tape_add(tape, source, node_store(graph, node, port->dtype, load(graph, node, port)));
 }
 
 static void deliver(Tape *tape, Tensor *port) {
@@ -102,10 +105,14 @@ static void deliver(Tape *tape, Tensor *port) {
 }
 
 static void play_entry(Tape *tape, const TapeEntry *entry) {
-    tape->graph->origin = entry->origin;
+    Graph *graph = tape->graph;
+    DType of_model = graph->dtype;
+    graph->origin = entry->origin;
+    graph->dtype = entry->dtype;
     Tensor *gradient = take_gradient(tape, entry->result);
     if (gradient)
         entry->adjoint(tape, entry->step, gradient);
+    graph->dtype = of_model;
 }
 
 /* How far the tape has been played. Each list shrinks from its end. */
@@ -143,7 +150,8 @@ void tape_play(Tape *tape, const TensorList *outputs, const TensorList *trained)
     find_wanted(tape, trained);
     graph->phase = PHASE_BACKWARD;
     FOR_EACH (output, *outputs)
-        seed(tape, *output);
+        if (!dtype_is_integer((*output)->dtype))
+            seed(tape, *output);
     FOR_EACH (tensor, *trained) {
         Tensor *port = add_port(graph, TENSOR_OUTPUT, *tensor);
         PUSH(graph->cx, playback.ports, port);

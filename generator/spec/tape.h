@@ -14,6 +14,7 @@ typedef struct {
     const void *step;
     Tensor *result;
     const Origin *origin;
+    DType dtype; /* of its layer */
 } TapeEntry;
 
 /* A place in the forward pass. */

@@ -35,6 +35,8 @@ static double noise(const Tensor *tensor, uint64_t seed, int64_t at) {
     double uniform = (double)(hash_bytes(key, sizeof key) >> 11) * 0x1p-52 - 1;
     if (strstr(tensor->name, "running_var"))
         return 1 + uniform / 2;
+    if (dtype_is_integer(tensor->dtype))
+        return tensor->dtype == DTYPE_BOOL ? uniform > 0 : floor(3 + 4 * uniform);
     if (tensor->role != TENSOR_WEIGHT)
         return uniform;
     return uniform *
@@ -92,6 +94,7 @@ static double load(const Run *run, const Access *access, double fill) {
 
 static void find_raws(Run *run);
 static double value_of(Run *run, const Expr *expr);
+static double apply(const Run *run, ExprKind kind, double x, double y, double z);
 
 static double row_sum(Run *run, const Expr *expr) {
     int channel = node_find_var(run->node, 'C');
@@ -105,12 +108,15 @@ static double row_sum(Run *run, const Expr *expr) {
         memcmp(run->rows[slot].point, run->point, sizeof run->point) != 0) {
         run->row_count += slot == run->row_count;
         run->rows[slot].expr = expr;
-        run->rows[slot].sum = 0;
+        bool maximum = expr->kind == EXPR_ROW_MAX;
+        run->rows[slot].sum = maximum ? -INFINITY : 0;
         memcpy(run->rows[slot].point, run->point, sizeof run->point);
         const double raws[] = {run->raws[0], run->raws[1]};
         do {
             find_raws(run);
-            run->rows[slot].sum += value_of(run, expr->args[0]);
+            double term = value_of(run, expr->args[0]);
+            run->rows[slot].sum =
+                apply(run, maximum ? EXPR_MAX : EXPR_ADD, run->rows[slot].sum, term, 0);
         } while (next_point(run, channel, channel + 1));
         memcpy(run->raws, raws, sizeof raws);
     }
@@ -121,7 +127,23 @@ static double row_sum(Run *run, const Expr *expr) {
 static double apply(const Run *run, ExprKind kind, double x, double y, double z) {
     switch (kind) {
     case EXPR_NEG: return -x;
-    case EXPR_ROUND: return x;
+    case EXPR_ROUND_F16:
+    case EXPR_ROUND_BF16: return x;
+    case EXPR_ABS: return fabs(x);
+    case EXPR_FLOOR: return floor(x);
+    case EXPR_TRUNC: return trunc(x);
+    case EXPR_RINT: return rint(x);
+    case EXPR_SQRT: return sqrt(x);
+    case EXPR_EXPM1: return expm1(x);
+    case EXPR_LOG1P: return log1p(x);
+    case EXPR_LOG2: return log2(x);
+    case EXPR_LOG10: return log10(x);
+    case EXPR_SIN: return sin(x);
+    case EXPR_COS: return cos(x);
+    case EXPR_ERFC: return erfc(x);
+    case EXPR_FMOD: return fmod(x, y);
+    case EXPR_POW: return pow(x, y);
+    case EXPR_ATAN2: return atan2(x, y);
     case EXPR_EXP: return exp(x);
     case EXPR_LOG: return log(x);
     case EXPR_ERF: return erf(x);
@@ -149,6 +171,7 @@ static double value_of(Run *run, const Expr *expr) {
     case EXPR_SIZE: return expr->value;
     case EXPR_LOAD: return load(run, expr->access, expr->value);
     case EXPR_RAW: return run->raws[expr->raw];
+    case EXPR_ROW_MAX:
     case EXPR_ROW_SUM: return row_sum(run, expr);
     case EXPR_INDEX:
         ENSURE(run->cx, !expr->index->guarded && index_evaluate(expr->index, run->point, &index));
@@ -158,6 +181,14 @@ static double value_of(Run *run, const Expr *expr) {
             args[i] = value_of(run, expr->args[i]);
         return apply(run, expr->kind, args[0], args[1], args[2]);
     }
+}
+
+static void pick(Run *run) {
+    const Node *node = run->node;
+    do
+        if (value_of(run, node->terms[1]) == (double)run->point[node->free_count])
+            run->raws[0] = value_of(run, node->terms[0]);
+    while (next_point(run, node->free_count, node->var_count));
 }
 
 static void fold_terms(Run *run) {
@@ -246,7 +277,7 @@ static void attend_gradient(Run *run) {
 static void find_raws(Run *run) {
     const Node *node = run->node;
     bool attends = node->kind == NODE_ATTEND && node->attention.pass == ATTEND_FORWARD;
-    run->raws[0] = 0;
+    run->raws[0] = node->fold == FOLD_MAX ? -INFINITY : 0;
     run->raws[1] = attends ? -INFINITY : 0;
     if (node->kind == NODE_MAP || !has_points(run, node->free_count, node->var_count))
         return;
@@ -255,7 +286,7 @@ static void find_raws(Run *run) {
     else if (node->operand_count)
         run->raws[0] = dot(run, 0, 1, node->free_count, node->var_count);
     else
-        fold_terms(run);
+        (node->fold == FOLD_PICK ? pick : fold_terms)(run);
 }
 
 void interpret_box(Context *cx, const Elements *elements, const Node *node, const Span *box) {

@@ -38,9 +38,9 @@ static int even_part(int64_t size, int most, int multiple) {
 }
 
 /* Few enough that a warp can hold their scores for 32 rows beside the results. */
-static int longest_tile(const Plan *plan, const Task *task) {
+static int longest_tile(const Task *task) {
     int64_t width = task->node.vars[task->channel].size;
-    if (task->node.attention.pass != ATTEND_FORWARD || plan->graph.dtype == DTYPE_F32)
+    if (task->node.attention.pass != ATTEND_FORWARD || task->node.dtype == DTYPE_F32)
         return 32;
     return width > 96 && width <= WARP_CHANNELS / 2 ? 48 : 64;
 }
@@ -51,7 +51,7 @@ static AttendTiles fix_order_of_sums(const Plan *plan, const Task *task) {
     AttendTiles tiles = {.warps.columns = wide ? SHARING_WARPS : 1};
     int64_t tokens = count_tokens(plan, task, other_token_vars(node));
     tiles.tokens = wide ? MMA_SIDE * SHARING_WARPS
-                        : (int)min64(longest_tile(plan, task), round_up(tokens, MMA_SIDE));
+                        : (int)min64(longest_tile(task), round_up(tokens, MMA_SIDE));
     tiles.warps.n = tiles.tokens / 8 / tiles.warps.columns;
     count_tokens(plan, task, own_token_vars(node));
     return tiles;
@@ -77,23 +77,23 @@ static Sweep add_stages(const Plan *plan, const Task *task, AttendTiles *tiles) 
     return sweep_of(task, tiles);
 }
 
-static double product_cycles(const Plan *plan, const AttendTiles *tiles, const Product *product) {
+static double product_cycles(const Task *task, const AttendTiles *tiles, const Product *product) {
     double channels = (double)product->slab * product->slabs;
     double products = channels * tiles->rows * tiles->tokens;
     double loads_per_square = 1.0 / tiles->warps.m + (product->own < 0 ? 0 : 2.0 / tiles->warps.n);
     double loads = products / (MMA_SIDE * MMA_SIDE * MMA_SIDE) * loads_per_square;
     int rows_copied = (product->copied ? tiles->tokens : 0) +
                       (product->own >= 0 && !tiles->resident ? tiles->rows : 0);
-    int bytes = dtype_bytes(plan->graph.dtype);
+    int bytes = dtype_bytes(task->node.dtype);
     return products / (bytes == 2 ? MMA_RATE : FMA_RATE) + loads * LDMATRIX_CYCLES * bytes / 2 +
            channels * rows_copied * bytes / COPY_RATE;
 }
 
 /* Whether the loop needs few registers beside its sums: a forward pass with MMAs on whole slabs,
  * tokens that are not broken up by a cut, and no mask but the one by tokens. */
-static bool is_lean(const Plan *plan, const Task *task, const Sweep *sweep) {
+static bool is_lean(const Task *task, const Sweep *sweep) {
     const Node *node = &task->node;
-    bool lean = plan->graph.dtype != DTYPE_F32 && node->attention.pass == ATTEND_FORWARD &&
+    bool lean = task->node.dtype != DTYPE_F32 && node->attention.pass == ATTEND_FORWARD &&
                 node->attention.causal_run <= 1;
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
         lean &= sweep->products[i].head_size % sweep->products[i].slab == 0;
@@ -103,10 +103,9 @@ static bool is_lean(const Plan *plan, const Task *task, const Sweep *sweep) {
     return lean;
 }
 
-static bool fits_registers(const Plan *plan, const Task *task, const AttendTiles *tiles,
-                           const Sweep *sweep) {
+static bool fits_registers(const Task *task, const AttendTiles *tiles, const Sweep *sweep) {
     int per_row = sweep->score_count * tiles->tokens + sweep->result_count * tiles->columns;
-    return tiles->rows * per_row / tiles->threads <= (is_lean(plan, task, sweep) ? 192 : 160);
+    return tiles->rows * per_row / tiles->threads <= (is_lean(task, sweep) ? 192 : 160);
 }
 
 static Tiling tiling_of(const Task *task, const AttendTiles *tiles, const Sweep *sweep) {
@@ -121,11 +120,11 @@ static Tiling tiling_of(const Task *task, const AttendTiles *tiles, const Sweep 
 
 static double estimate(const Plan *plan, const Task *task, const AttendTiles *tiles,
                        const Sweep *sweep) {
-    if (sweep->bytes > plan->device.shared_bytes || !fits_registers(plan, task, tiles, sweep))
+    if (sweep->bytes > plan->device.shared_bytes || !fits_registers(task, tiles, sweep))
         return INFINITY;
     double tile = BARRIER_CYCLES * sweep->steps;
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
-        tile += product_cycles(plan, tiles, &sweep->products[i]);
+        tile += product_cycles(task, tiles, &sweep->products[i]);
     Extents extents = task_extents(plan, task);
     Tiling tiling = tiling_of(task, tiles, sweep);
     double waves = (double)tiling_blocks(task, &tiling, &extents) / plan->device.multiprocessors;

@@ -17,7 +17,7 @@ static Assessment assess(const Plan *plan, const Task *task) {
     return (Assessment){.tiles = format(plan->cx, "%d x %d tile, %d stages",
                                         warps_rows(tiles->warps, task->tiling.threads),
                                         task->tiling.tile[task->channel], tiles->stages),
-                        .flops_per_byte = contraction_intensity(task, plan->graph.dtype)};
+                        .flops_per_byte = contraction_intensity(task, task->node.dtype)};
 }
 
 const Family contract_family = {.name = "contract",

@@ -49,7 +49,7 @@ static void add_axes(Context *cx, Packing *packing, const Node *node, Vars vars)
 Packing pack_in_planes(const Plan *plan, const Task *task) {
     Context *cx = plan->cx;
     const Node *node = &task->node;
-    int64_t width = PLANE_BYTES / dtype_bytes(plan->graph.dtype);
+    int64_t width = PLANE_BYTES / dtype_bytes(task->node.dtype);
     int k = depth_var(node);
     Packing packing = {.patch_taps = choose_patch_taps(task)};
     Vars groups = task_row_vars(task) & access_vars(node->operands[CONTRACT_WEIGHT]);

@@ -44,7 +44,7 @@ static int64_t stage_bytes(const Task *task, const Tiling *tiling, int slots, in
 
 static int64_t depth_bytes(const Choice *choice) {
     return choice->extents.of[depth_var(&choice->task->node)] *
-           dtype_bytes(choice->plan->graph.dtype);
+           dtype_bytes(choice->task->node.dtype);
 }
 
 /* Enough steps of the tensor cores between two barriers, but none on channels that are not there.

@@ -65,7 +65,7 @@ static bool tile(Plan *plan, Task *task) {
     *tiling = shape_tiles(task, &extents);
     int filters = tiling->tile[task->operand_channel[CORRELATE_GRADIENT]];
     int columns = tiling->tile[task->channel];
-    int element_bytes = dtype_bytes(plan->graph.dtype);
+    int element_bytes = dtype_bytes(task->node.dtype);
     int planes_at_once = TILE_UNIT * element_bytes / PLANE_BYTES;
     tiles->warps = (Warps){filters / 2 / 16, columns / 2 / 8, 2};
     tiles->slots = THREADS / planes_at_once;

@@ -25,7 +25,7 @@ static bool is_wide(int64_t channels) {
 static bool applies(const Plan *plan, const Task *task) {
     const Node *node = &task->node;
     if (!node->linear || node->kind != NODE_CONTRACT || plan->options.generated_gemm ||
-        dtype_bytes(plan->graph.dtype) != 2)
+        dtype_bytes(task->node.dtype) != 2)
         return false;
     Shape shape = node_shape(node);
     int64_t columns = node->vars[task->channel].size;
@@ -200,8 +200,10 @@ static bool tile(Plan *plan, Task *task) {
     LibraryCall *call = NEW(plan->cx, LibraryCall);
     Matrix matrices[SP_GEMM_OPERANDS] = {0};
     call->gemm = (sp_gemm){.var_count = node->var_count, .column_var = task->channel};
+    DType stored = node->stores[0].access->tensor->dtype;
     bool fits =
-        node->store_count == 1 && !has_empty_part(task->place.work.along[k]) &&
+        node->store_count == 1 && (stored == node->dtype || stored == DTYPE_F32) &&
+        !has_empty_part(task->place.work.along[k]) &&
         access_pattern(node->stores[0].access, task->channel) == VECTOR_CONTIGUOUS &&
         find_matrix(plan, node->operands[CONTRACT_INPUT], k, &matrices[SP_GEMM_INPUT]) &&
         find_matrix(plan, node->operands[CONTRACT_WEIGHT], k, &matrices[SP_GEMM_WEIGHT]) &&

@@ -61,19 +61,36 @@ static bool tile(Plan *plan, Task *task) {
     return true;
 }
 
+/* In place of a loop, the summed variable takes the one value that the data names. */
+static void bind_pick(Kernel *kernel) {
+    const Node *node = &kernel->task->node;
+    Bindings *bindings = &kernel->bindings;
+    Scope scope = {.kernel = kernel};
+    int var = depth_var(node);
+    bind_text(bindings, "find_position", scope_define(&scope, node->terms[1]));
+    bind_text(bindings, "position", scope.known.items[scope.known.count - 1].text);
+    bind_text(bindings, "var", kernel->loops[var].name);
+    bind_text(bindings, "end", kernel_hi(kernel, var));
+    bind_text(bindings, "fold", render_part("map/map.cu.in", "pick", bindings));
+}
+
 static const char *write_window(Kernel *kernel) {
     const Node *node = &kernel->task->node;
     Bindings *bindings = &kernel->bindings;
-    Vars taps = kernel_moving(kernel, summed_vars(node));
+    bool picks = node->fold == FOLD_PICK;
+    Vars taps = picks ? 0 : kernel_moving(kernel, summed_vars(node));
     bind_fold(kernel, "raw");
+    if (picks)
+        bind_pick(kernel);
     FOR_EACH_VAR_OUTWARDS (var, taps) {
         bind_text(bindings, "var", kernel->loops[var].name);
         bind_text(bindings, "end", kernel_hi(kernel, var));
         bind_text(bindings, "fold", render_part("map/map.cu.in", "loop", bindings));
     }
     bind_number(bindings, "loops", taps);
-    bind_text(bindings, "start", node->fold == FOLD_MAX ? "-INFINITY" : "0");
-    bind_text(bindings, "about", "Each thread folds the windows of its own elements.");
+    bind_text(bindings, "about",
+              picks ? "Each thread reads where its index points, or takes 0 if that is outside."
+                    : "Each thread folds the windows of its own elements.");
     return render_part("map/map.cu.in", "window", bindings);
 }
 

@@ -38,9 +38,11 @@ static bool tile(Plan *plan, Task *task) {
 static const char *write_reduction(Kernel *kernel) {
     const Task *task = kernel->task;
     Bindings *bindings = &kernel->bindings;
-    bind_text(
-        bindings, "about",
-        "Each thread sums every so many rows, and the block adds those up as a fixed tree in f64.");
+    bind_text(bindings, "about",
+              task->node.fold == FOLD_MAX ? "Each thread takes the maximum of every so many rows, "
+                                            "and the block that of the threads."
+                                          : "Each thread sums every so many rows, and the block "
+                                            "adds those up as a fixed tree in f64.");
     bind_text(bindings, "origins", kernel_origins(kernel, "blockIdx.x"));
     bind_text(bindings, "row", kernel_row(kernel, task_row_vars(task), kernel->used, "row"));
     bind_text(bindings, "epilogue", kernel_epilogue(kernel, ""));

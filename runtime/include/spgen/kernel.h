@@ -98,6 +98,45 @@ SP_DEVICE void sp_fill8(float v[8], float value) {
         v[i] = value;
 }
 
+/* Integers are read and written as f32. One that does not fit saturates, and NaN becomes 0. */
+typedef int32_t sp_i32;
+typedef int64_t sp_i64;
+typedef uint8_t sp_bool;
+
+SP_DEVICE float sp_load_i32(const sp_i32 *from) {
+    return (float)*from;
+}
+
+SP_DEVICE float sp_load_i64(const sp_i64 *from) {
+    return (float)*from;
+}
+
+SP_DEVICE float sp_load_bool(const sp_bool *from) {
+    return *from ? 1.0F : 0.0F;
+}
+
+SP_DEVICE void sp_store_i32(sp_i32 *to, float value) {
+    const sp_i32 most = 0x7fffffff;
+    *to = fabsf(value) < 2147483648.0F ? (sp_i32)value
+          : value > 0                  ? most
+          : value < 0                  ? -most - 1
+                                       : 0;
+}
+
+SP_DEVICE void sp_store_i64(sp_i64 *to, float value) {
+    const sp_i64 most = 0x7fffffffffffffff;
+    *to = fabsf(value) < (float)most ? (sp_i64)value : value > 0 ? most : value < 0 ? -most - 1 : 0;
+}
+
+SP_DEVICE void sp_store_bool(sp_bool *to, float value) {
+    *to = value != 0;
+}
+
+/* The position on an axis of this size that a value names; -1 if it names none. */
+SP_DEVICE int sp_position(float value, int size) {
+    return value >= 0 && value < (float)size && value == floorf(value) ? (int)value : -1;
+}
+
 SP_DEVICE float sp_sigmoid(float x) {
     return 1.0F / (1.0F + expf(-x));
 }
@@ -120,6 +159,13 @@ SP_DEVICE float sp_group_sum(float value, int threads) {
     SP_UNROLL
     for (int mask = threads / 2; mask > 0; mask /= 2)
         value += sp_shuffle_xor(value, mask);
+    return value;
+}
+
+SP_DEVICE float sp_group_max(float value, int threads) {
+    SP_UNROLL
+    for (int mask = threads / 2; mask > 0; mask /= 2)
+        value = sp_max_nan(value, sp_shuffle_xor(value, mask));
     return value;
 }
 
