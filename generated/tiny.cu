@@ -1052,7 +1052,7 @@ static const sp_move moves_1[] = {
     {.from = &t12_norm1, .to = &t12_norm1,
      .owned = {&all_1, &all_64, &all_5, &cut_12, &all_104},
      .need = {&all_1, &all_64, &all_5, &cut_18, &all_104},
-     .order = {0, 2, 3, 4, 1}, .route = SP_DIRECT, .looped = 2},
+     .order = {0, 2, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 2: gather of output */
@@ -1060,7 +1060,7 @@ static const sp_move moves_2[] = {
     {.from = &t17_output, .to = &t17_output,
      .owned = {&all_1, &all_64, &all_5, &cut_22, &all_52},
      .need = {&all_1, &all_64, &all_5, &all_30, &all_52},
-     .order = {0, 1, 2, 3, 4}, .route = SP_PACKED, .looped = 0},
+     .order = {0, 1, 2, 3, 4}, .route = SP_PACKED_GATHER, .looped = 0},
 };
 
 static const sp_exchange exchange_table[] = {
@@ -1163,13 +1163,13 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x6577ddb3fa8b8a02U,
+    .fingerprint = 0xe4e0543f2c17012aU,
     .signature = {
         .name = "tiny", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 6, .weights = weight_table,
         .calls = 0},
     .mesh = {4, 1},
-    .memory_bytes = 3858176, .staging_offset = 2327040,
+    .memory_bytes = 3392000, .staging_offset = 2327040,
     .exchange_count = 3, .exchanges = exchange_table,
     .forward_step = 2, .backward_step = 16, .step_count = 16, .steps = schedule,
     .revision = 2, .weight_bytes = 130048, .cache_bytes = 0,

@@ -28,7 +28,7 @@ typedef sp_model tiny;
 
 enum { tiny_ranks = 4 };
 
-/* Blocks. Allocates 3858176 bytes on the current device, loads the weights and connects the peers.
+/* Blocks. Allocates 3392000 bytes on the current device, loads the weights and connects the peers.
  * It fails on every rank if it fails on one. `comm` must outlive the model. */
 sp_status tiny_create(sp_model **model, sp_comm *comm, const sp_tensor_file *weights);
 

@@ -6555,11 +6555,11 @@ static const sp_move moves_3[] = {
     {.from = &t29_to_qkv, .to = &t319_to_qkv,
      .owned = {&all_1, &all_1152, &all_21, &cut_21, &all_104},
      .need = {&all_1, &cut_24, &all_21, &all_60, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 4},
+     .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 0},
     {.from = &t29_to_qkv, .to = &t320_to_qkv,
      .owned = {&all_1, &all_1152, &all_21, &cut_21, &all_104},
      .need = {&all_1, &cut_25, &all_21, &all_60, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 4},
+     .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 0},
 };
 
 /* Exchange 4: halo of decoder.mid_block.resnets.1.norm1 */
@@ -6687,7 +6687,7 @@ static const sp_move moves_19[] = {
     {.from = &t169_upsamplers_0, .to = &t169_upsamplers_0,
      .owned = {&all_1, &all_384, &all_81, &cut_28, &all_208},
      .need = {&all_1, &all_384, &all_81, &cut_31, &all_208},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 20: halo of decoder.up_blocks.2.resnets.0.norm1 */
@@ -6695,7 +6695,7 @@ static const sp_move moves_20[] = {
     {.from = &t177_norm1, .to = &t177_norm1,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 21: halo of decoder.up_blocks.2.resnets.0.norm2 */
@@ -6703,7 +6703,7 @@ static const sp_move moves_21[] = {
     {.from = &t184_norm2, .to = &t184_norm2,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 22: halo of decoder.up_blocks.2.resnets.1.norm1 */
@@ -6711,7 +6711,7 @@ static const sp_move moves_22[] = {
     {.from = &t192_norm1, .to = &t192_norm1,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 23: halo of decoder.up_blocks.2.resnets.1.norm2 */
@@ -6719,7 +6719,7 @@ static const sp_move moves_23[] = {
     {.from = &t199_norm2, .to = &t199_norm2,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 24: halo of decoder.up_blocks.2.resnets.2.norm1 */
@@ -6727,7 +6727,7 @@ static const sp_move moves_24[] = {
     {.from = &t207_norm1, .to = &t207_norm1,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 25: halo of decoder.up_blocks.2.resnets.2.norm2 */
@@ -6735,7 +6735,7 @@ static const sp_move moves_25[] = {
     {.from = &t214_norm2, .to = &t214_norm2,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 26: halo of decoder.up_blocks.2.resnets.2.conv2 */
@@ -6743,7 +6743,7 @@ static const sp_move moves_26[] = {
     {.from = &t219_conv2, .to = &t219_conv2,
      .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 27: halo of decoder.up_blocks.2.upsamplers.0.resample.1 */
@@ -6751,7 +6751,7 @@ static const sp_move moves_27[] = {
     {.from = &t227_resample_1, .to = &t227_resample_1,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 28: halo of decoder.up_blocks.3.resnets.0.conv1 */
@@ -6759,7 +6759,7 @@ static const sp_move moves_28[] = {
     {.from = &t234_conv1, .to = &t234_conv1,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 29: halo of decoder.up_blocks.3.resnets.0.conv2 */
@@ -6767,7 +6767,7 @@ static const sp_move moves_29[] = {
     {.from = &t242_conv2, .to = &t242_conv2,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 30: halo of decoder.up_blocks.3.resnets.1.conv1 */
@@ -6775,7 +6775,7 @@ static const sp_move moves_30[] = {
     {.from = &t249_conv1, .to = &t249_conv1,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 31: halo of decoder.up_blocks.3.resnets.1.conv2 */
@@ -6783,7 +6783,7 @@ static const sp_move moves_31[] = {
     {.from = &t257_conv2, .to = &t257_conv2,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 32: halo of decoder.up_blocks.3.resnets.2.conv1 */
@@ -6791,7 +6791,7 @@ static const sp_move moves_32[] = {
     {.from = &t264_conv1, .to = &t264_conv1,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 33: halo of decoder.up_blocks.3.resnets.2.conv2 */
@@ -6799,7 +6799,7 @@ static const sp_move moves_33[] = {
     {.from = &t272_conv2, .to = &t272_conv2,
      .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 34: gather of video */
@@ -6807,7 +6807,7 @@ static const sp_move moves_34[] = {
     {.from = &t278_video, .to = &t278_video,
      .owned = {&all_1, &all_3, &all_81, &cut_38, &all_832},
      .need = {&all_1, &all_3, &all_81, &all_480, &all_832},
-     .order = {2, 0, 1, 3, 4}, .route = SP_PACKED, .looped = 0},
+     .order = {2, 0, 1, 3, 4}, .route = SP_PACKED_GATHER, .looped = 0},
 };
 
 static const sp_exchange exchange_table[] = {
@@ -8226,14 +8226,14 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x85ebd31e722095dcU,
+    .fingerprint = 0x94e730c39a6f063bU,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,
         .calls = 21},
     .mesh = {4, 1},
     .rows = 4, .cycle = 1,
-    .memory_bytes = 987497216, .staging_offset = 973120000,
+    .memory_bytes = 982704640, .staging_offset = 973120000,
     .exchange_count = 35, .exchanges = exchange_table,
     .forward_step = 39, .backward_step = 208, .step_count = 208, .steps = schedule,
     .revision = 2, .weight_bytes = 146594560, .cache_bytes = 710231808,

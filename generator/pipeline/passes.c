@@ -33,6 +33,7 @@ static const struct {
     PASS(tile_tasks),
     PASS(order_tasks),
     PASS(schedule_steps),
+    PASS(route_moves),
     PASS(allocate_memory),
     PASS(verify_plan),
 };

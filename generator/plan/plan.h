@@ -40,17 +40,23 @@ typedef enum {
     MOVE_REDISTRIBUTE
 } MoveKind;
 
+typedef enum {
+    ROUTE_PACKED,       /* through the staging area, in one message for each peer */
+    ROUTE_DIRECT,       /* from where it lies, in runs that are contiguous at both ends */
+    ROUTE_ALL_GATHER,   /* equal parts lie end to end in `to`, so NCCL has a collective for it */
+    ROUTE_PACKED_GATHER /* they are made so in the staging area, by padding */
+} Route;
+
 /* Fills `need` of one buffer from the owners of another, or of the same one. */
 typedef struct {
     MoveKind kind;
     Buffer *from, *to;
     Region need;
 
-    struct {                 /* lay_out_buffers() */
+    struct { /* route_moves() */
+        Route kind;
         int order[MAX_AXES]; /* of the elements as they travel, outermost axis first */
-        int looped_axes;     /* how many of the outermost axes are cut into separate messages */
-        bool direct;         /* the rest is contiguous at both ends, so nothing is packed */
-        bool all_gather; /* equal parts lie end to end in `to`, so NCCL has a collective for it */
+        int looped_axes;     /* if direct, how many of the outermost are cut into messages */
     } route;
 } Move;
 

@@ -99,12 +99,14 @@ static sp_step launch_step(Program *program, const Step *step, sp_step table) {
 }
 
 static sp_move move_table(Program *program, const Move *move) {
+    static const sp_route routes[] = {[ROUTE_PACKED] = SP_PACKED,
+                                      [ROUTE_DIRECT] = SP_DIRECT,
+                                      [ROUTE_ALL_GATHER] = SP_ALL_GATHER,
+                                      [ROUTE_PACKED_GATHER] = SP_PACKED_GATHER};
     int dims = move->to->tensor->shape.rank;
     sp_move table = {.from = buffer_table(program, move->from),
-                     .route = move->route.all_gather ? SP_ALL_GATHER
-                              : move->route.direct   ? SP_DIRECT
-                                                     : SP_PACKED,
-                     .looped = move->route.direct ? move->route.looped_axes : 0};
+                     .route = routes[move->route.kind],
+                     .looped = move->route.kind == ROUTE_DIRECT ? move->route.looped_axes : 0};
     table.to = buffer_table(program, move->to);
     region_tables(program, &move->from->place.owned, dims, table.owned);
     region_tables(program, &move->need, dims, table.need);

@@ -64,8 +64,8 @@ static Cost launch_cost(const Plan *plan, const Step *step, Coordinates rank, Sp
     return cost;
 }
 
-static Cost exchange_cost(const Exchange *exchange, const Traffic *const *traffic, int rank,
-                          int row) {
+static Cost exchange_cost(const Plan *plan, const Exchange *exchange, const Traffic *const *traffic,
+                          int rank, int row) {
     Cost cost = {0};
     int64_t packed = 0;
     int64_t unpacked = 0;
@@ -78,10 +78,10 @@ static Cost exchange_cost(const Exchange *exchange, const Traffic *const *traffi
             continue;
         cost.exchanges |= own.boxes_sent || own.boxes_received;
         cost.bytes_sent += own.sent * unit;
-        cost.bytes_moved +=
-            2 * unit * (own.copied + (move->route.direct ? 0 : own.sent + own.received));
-        packed += own.boxes_copied + (move->route.direct ? 0 : own.boxes_sent);
-        unpacked += move->route.direct ? 0 : own.boxes_received;
+        Traffic staged = packed_traffic(plan, move, own);
+        cost.bytes_moved += 2 * unit * (own.copied + staged.sent + staged.received);
+        packed += own.boxes_copied + staged.boxes_sent;
+        unpacked += staged.boxes_received;
     }
     cost.launches = ceil_div(packed, COPIES_PER_LAUNCH) + ceil_div(unpacked, COPIES_PER_LAUNCH);
     return cost;
@@ -107,7 +107,8 @@ void add_step_costs(Plan *plan, const Step *step, Cost *costs) {
             Span chunk =
                 chunk_of(step->kind == STEP_EXCHANGE ? NULL : step->task->stream.clock, row);
             if (step->kind == STEP_EXCHANGE)
-                cost_add(&costs[rank], exchange_cost(step->exchange, traffic.items, rank, row),
+                cost_add(&costs[rank],
+                         exchange_cost(plan, step->exchange, traffic.items, rank, row),
                          times_used(plan, row));
             else if (!span_is_empty(chunk))
                 cost_add(&costs[rank], launch_cost(plan, step, plan_coordinates(plan, rank), chunk),

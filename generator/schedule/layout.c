@@ -1,13 +1,8 @@
-/* How each tensor lies in memory, and how each move's elements travel.
+/* How each tensor lies in memory.
  *
  * The planner's own tensors have the streamed axis outermost and channels innermost, in rows padded
  * to whole vectors. They have the extents of the rank that needs most, so ranks share strides. */
 #include "schedule/schedule.h"
-
-enum {
-    MAX_DIRECT_MESSAGES = 8, /* for one box; beyond that, packing is cheaper */
-    MIN_DIRECT_BYTES = 1024
-};
 
 /* The shortest span that holds a part on a circle of `size`: all but its widest gap. */
 static Span circular_hull(const Cut *cut, int part, int64_t size) {
@@ -93,90 +88,8 @@ static void lay_out(Plan *plan, Buffer *buffer) {
     find_wide_axes(plan, buffer);
 }
 
-/* The length of every box along an axis, or 0 if they differ. */
-static int64_t common_length(const Move *move, int axis) {
-    const Cut *need = move->need.along[axis];
-    if (axis == move->to->stream.axis || move->from->place.owned.along[axis]->mesh_axis != UNCUT ||
-        need->width > 1)
-        return 0;
-    int64_t longest = cut_longest(need);
-    for (int part = 0; part < need->parts; part++)
-        if (!span_is_empty(cut_span(need, part)) && span_length(cut_span(need, part)) != longest)
-            return 0;
-    return longest;
-}
-
-static int64_t longest_box(const Plan *plan, const Move *move, int axis) {
-    if (axis == move->to->stream.axis)
-        return longest_chunk(plan, move->to->stream.clock);
-    return min64(cut_longest(move->need.along[axis]),
-                 cut_longest(move->from->place.owned.along[axis]));
-}
-
-static bool is_all_gather(const Plan *plan, const Move *move) {
-    const Buffer *to = move->to;
-    int64_t run = 1;
-    bool outermost = false;
-    for (int i = to->tensor->shape.rank - 1; i >= 0; i--) {
-        int axis = move->route.order[i];
-        const Cut *owned = move->from->place.owned.along[axis];
-        const Cut *need = move->need.along[axis];
-        int64_t length =
-            axis == to->stream.axis ? longest_chunk(plan, to->stream.clock) : cut_longest(need);
-        if (need->mesh_axis != UNCUT ||
-            (length > 1 && (outermost || to->layout.stride[axis] != run)))
-            return false;
-        if (owned->mesh_axis != UNCUT) {
-            if (owned->parts != plan->ranks || length != to->tensor->shape.size[axis] ||
-                cut_longest(owned) * owned->parts != length)
-                return false;
-            outermost = true;
-        }
-        run *= length;
-    }
-    return outermost;
-}
-
-/* A box needs no packing if it is a few long runs at both ends, such as a halo row in each frame.
- */
-static void route(const Plan *plan, Move *move) {
-    const Buffer *from = move->from;
-    const Buffer *to = move->to;
-    int axes = to->tensor->shape.rank;
-    int count = 0;
-    if (to->stream.axis >= 0)
-        move->route.order[count++] = to->stream.axis;
-    for (int i = 0; i < axes; i++)
-        if (to->layout.order[i] != to->stream.axis)
-            move->route.order[count++] = to->layout.order[i];
-
-    int64_t run = 1; /* elements that are contiguous so far; 0 once that varies by box */
-    int64_t shortest = dtype_bytes(to->tensor->dtype);
-    int looped = axes;
-    for (; looped > 0; looped--) {
-        int axis = move->route.order[looped - 1];
-        if (longest_box(plan, move, axis) <= 1)
-            continue;
-        if (!run || from->layout.stride[axis] != run || to->layout.stride[axis] != run ||
-            (axis == to->stream.axis && (from->held.kept_from || to->held.kept_from)))
-            break;
-        run *= common_length(move, axis);
-        shortest *= max64(common_length(move, axis), 1);
-    }
-    int64_t messages = 1;
-    for (int i = 0; i < looped; i++)
-        messages *= longest_box(plan, move, move->route.order[i]);
-    move->route.looped_axes = looped;
-    move->route.all_gather = is_all_gather(plan, move);
-    move->route.direct = move->route.all_gather || !looped ||
-                         (messages <= MAX_DIRECT_MESSAGES && shortest >= MIN_DIRECT_BYTES);
-}
-
 void lay_out_buffers(Plan *plan) {
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->held.used)
             lay_out(plan, *buffer);
-    FOR_EACH (buffer, plan->buffers)
-        if ((*buffer)->held.move)
-            route(plan, (*buffer)->held.move);
 }

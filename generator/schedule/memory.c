@@ -113,18 +113,28 @@ static int64_t allocate_scratch(Plan *plan, int64_t start) {
     return bytes;
 }
 
+/* Each rank's share of a gather is as long as the longest. */
+static int64_t gathered_bytes(Plan *plan, const Move *move) {
+    const Traffic *traffic = move_traffic(plan, move);
+    int64_t most = 0;
+    for (int rank = 0; rank < plan->ranks; rank++)
+        most = max64(most, packed_traffic(plan, move, traffic[rank]).sent);
+    return plan->ranks * round_up(most * move_unit_bytes(plan, move), MESSAGE_ALIGNMENT);
+}
+
 /* Exchanges follow one another on their stream, so all share the room that the largest needs. */
 static int64_t staging_bytes(Plan *plan, const Exchange *exchange) {
+    int64_t gathered = 0;
     int64_t most = 0;
     int64_t *bytes = NULL;
     FOR_EACH (entry, exchange->moves) {
         const Move *move = *entry;
-        if (move->route.direct)
+        gathered += move->route.kind == ROUTE_PACKED_GATHER ? gathered_bytes(plan, move) : 0;
+        if (move->route.kind != ROUTE_PACKED)
             continue;
         bytes = bytes ? bytes : NEW_ARRAY(plan->cx, int64_t, plan->ranks);
         const Traffic *traffic = move_traffic(plan, move);
-        int64_t unit = dtype_bytes(move->to->tensor->dtype) *
-                       (move->to->stream.clock ? longest_chunk(plan, move->to->stream.clock) : 1);
+        int64_t unit = move_unit_bytes(plan, move);
         for (int rank = 0; rank < plan->ranks; rank++) {
             Traffic own = traffic[rank];
             bytes[rank] += (own.sent + own.received) * unit +
@@ -132,7 +142,7 @@ static int64_t staging_bytes(Plan *plan, const Exchange *exchange) {
             most = max64(most, bytes[rank]);
         }
     }
-    return round_up(most, BUFFER_ALIGNMENT);
+    return round_up(gathered + most, BUFFER_ALIGNMENT);
 }
 
 const Tensor *weight_source(const Buffer *buffer) {

@@ -7,6 +7,7 @@
 void lay_out_buffers(Plan *plan);
 void order_tasks(Plan *plan);
 void schedule_steps(Plan *plan);
+void route_moves(Plan *plan);
 void allocate_memory(Plan *plan);
 void verify_plan(Plan *plan);
 
@@ -29,6 +30,11 @@ const Tensor *weight_source(const Buffer *buffer);
 /* The rest is shared within this folder. core.c narrows `core` to the whole tiles that read nothing
  * which the exchange brings. False if no rank has any. */
 bool find_core(Plan *plan, const Task *task, const Exchange *exchange, Region *core);
+
+/* routes.c: the bytes that one element of a Traffic stands for in the longest call; and what a rank
+ * packs and unpacks of its traffic. */
+int64_t move_unit_bytes(const Plan *plan, const Move *move);
+Traffic packed_traffic(const Plan *plan, const Move *move, Traffic all);
 
 /* arena.c and wheels.c: each returns the bytes that it used. */
 int64_t allocate_arena(Plan *plan, const BufferList *all, int64_t start);

@@ -40,6 +40,36 @@ static void test_a_dilated_halo_skips_the_rows_between(void **state) {
                        "0-2 4-6 | 2-4 6-8 | 0-2 4-6 | 2-4 6-8");
 }
 
+/* Of the first move. */
+static Route route_of(Context *cx, const char *shape, const char *ranks, const char *layer) {
+    Plan *plan = plan_text(cx, format(cx,
+                                      "inputs: {x: {axes: NCHW, shape: [%s], sharded: true}}\n"
+                                      "parallel: {%s}\n"
+                                      "layers: [{name: first, op: conv2d, kernel_size: 1}, %s,\n"
+                                      "  {name: it, op: conv2d, kernel_size: 3, padding: 1}]\n",
+                                      shape, ranks, layer));
+    const Step *step = plan->steps.items;
+    while (step->kind != STEP_EXCHANGE)
+        step++;
+    return step->exchange->moves.items[0]->route.kind;
+}
+
+static void test_many_short_messages_are_packed(void **state) {
+    const char *ranks = "ranks: 4, chunk_dim: H";
+    assert_int_equal(route_of(*state, "2, 64, 16, 64", ranks, "relu"), ROUTE_DIRECT);
+    assert_int_equal(route_of(*state, "3, 64, 16, 64", ranks, "relu"), ROUTE_PACKED);
+    assert_int_equal(route_of(*state, "3, 64, 16, 8192", ranks, "relu"), ROUTE_DIRECT);
+}
+
+static void test_uneven_gathers_are_padded(void **state) {
+    const char *line = "ranks: 8, chunk_dim: H";
+    const char *mesh = "ranks: [2, 2], chunk_dim: [H, W]";
+    assert_int_equal(route_of(*state, "1, 8, 64, 8", line, "gather"), ROUTE_ALL_GATHER);
+    assert_int_equal(route_of(*state, "1, 8, 60, 8", line, "gather"), ROUTE_PACKED_GATHER);
+    assert_int_equal(route_of(*state, "1, 8, 9, 7", mesh, "gather"), ROUTE_PACKED_GATHER);
+    assert_int_equal(route_of(*state, "1, 8, 3, 8", line, "gather"), ROUTE_DIRECT);
+}
+
 static void test_empty_ranks_do_nothing(void **state) {
     Plan *plan = plan_layer(*state, "2, 4", "ranks: 4, chunk_dim: H",
                             "op: conv2d, kernel_size: 3, padding: 1");
@@ -158,6 +188,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_halos_follow_the_window),
         SPEC_TEST(test_a_dilated_halo_skips_the_rows_between),
+        SPEC_TEST(test_many_short_messages_are_packed),
+        SPEC_TEST(test_uneven_gathers_are_padded),
         SPEC_TEST(test_empty_ranks_do_nothing),
         SPEC_TEST(test_corners_come_in_the_same_round),
         SPEC_TEST(test_wrapping_round_stores_only_the_ends),

@@ -219,8 +219,7 @@ static void deliver_box(Rehearsal *run, const Delivery *delivery) {
         const double *from = cell_on(run, delivery->from, move->from, at);
         double *to = cell_on(run, delivery->to, move->to, at);
         *to = delivery->spoils ? NAN : *from;
-        if (last_to && move->route.direct && !move->route.all_gather &&
-            advanced >= move->route.looped_axes)
+        if (last_to && move->route.kind == ROUTE_DIRECT && advanced >= move->route.looped_axes)
             ENSURE(run->cx, follows(move->from, from, last_from) && follows(move->to, to, last_to));
         last_from = from;
         last_to = to;

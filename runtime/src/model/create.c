@@ -160,6 +160,7 @@ void sp_model_destroy(sp_model *model) {
         free(routes->sends.items);
         free(routes->receives.items);
         free(routes->copies.items);
+        free(routes->shares.items);
     }
     if (model->milestone)
         (void)cudaEventDestroy(model->milestone);

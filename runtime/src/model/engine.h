@@ -31,6 +31,7 @@ typedef struct {
 
 typedef struct {
     sp_pieces sends, receives, copies;
+    sp_pieces shares; /* of the packed gathers: every rank's, this one's too */
     cudaEvent_t done;
 } sp_route_table;
 

@@ -89,6 +89,7 @@ static sp_status add_packing(sp_batch *batch, const Box *box, void *staging, boo
 
 typedef struct {
     uintptr_t staging; /* its next free byte */
+    size_t share;      /* of each rank in the packed gathers */
     int64_t bytes_sent;
     bool communicates;
 } Round;
@@ -110,7 +111,6 @@ static sp_status add_piece(const sp_call *call, const sp_piece *piece, bool send
 static sp_status add_pieces(const sp_call *call, const sp_pieces *pieces, bool sending,
                             Round *round) {
     sp_batch *batch = sending ? &call->model->outgoing : &call->model->incoming;
-    batch->message_count = batch->copy_count = 0;
     for (int i = 0; i < pieces->count;) {
         sp_message packed = {pieces->items[i].peer, (void *)round->staging, 0};
         for (; i < pieces->count && pieces->items[i].peer == packed.peer; i++)
@@ -120,6 +120,51 @@ static sp_status add_pieces(const sp_call *call, const sp_pieces *pieces, bool s
         if (packed.bytes)
             SP_TRY(add_message(batch, packed));
     }
+    return SP_OK;
+}
+
+static bool is_own(const sp_call *call, const sp_piece *piece) {
+    return piece->peer == sp_comm_rank(call->model->comm);
+}
+
+static Box locate_share(const sp_call *call, const sp_piece *piece) {
+    return locate(call, piece, is_own(call, piece) ? piece->move->from : piece->move->to);
+}
+
+static bool starts_share(const sp_pieces *pieces, int i) {
+    return i == 0 || pieces->items[i].peer != pieces->items[i - 1].peer;
+}
+
+static size_t longest_share(const sp_call *call, const sp_pieces *pieces) {
+    int64_t longest = 0;
+    int64_t bytes = 0;
+    for (int i = 0; i < pieces->count; i++) {
+        bytes = (starts_share(pieces, i) ? 0 : bytes) + locate_share(call, &pieces->items[i]).bytes;
+        longest = sp_max(longest, bytes);
+    }
+    return (size_t)(sp_divide_up(longest, MESSAGE_ALIGNMENT) * MESSAGE_ALIGNMENT);
+}
+
+/* The padding is not counted as sent. */
+static sp_status add_shares(const sp_call *call, const sp_pieces *pieces, Round *round) {
+    sp_model *model = call->model;
+    int ranks = model->program->signature.ranks;
+    round->share = longest_share(call, pieces);
+    uintptr_t place = 0;
+    for (int i = 0; i < pieces->count; i++) {
+        const sp_piece *piece = &pieces->items[i];
+        Box box = locate_share(call, piece);
+        bool own = is_own(call, piece);
+        if (starts_share(pieces, i))
+            place = round->staging + (size_t)piece->peer * round->share;
+        if (box.bytes)
+            SP_TRY(
+                add_packing(own ? &model->outgoing : &model->incoming, &box, (void *)place, own));
+        place += (uintptr_t)box.bytes;
+        round->bytes_sent += own ? box.bytes * (ranks - 1) : 0;
+    }
+    round->staging += (size_t)ranks * round->share;
+    round->communicates |= round->share > 0;
     return SP_OK;
 }
 
@@ -162,9 +207,12 @@ sp_status sp_run_exchange(const sp_call *call, int exchange, bool head_start) {
     sp_model *model = call->model;
     const sp_route_table *routes = &model->routes[exchange];
     const sp_exchange *moves = &model->program->exchanges[exchange];
-    const sp_batch *out = &model->outgoing;
-    const sp_batch *in = &model->incoming;
-    Round round = {.staging = sp_address(call, model->program->staging_offset)};
+    sp_batch *out = &model->outgoing;
+    sp_batch *in = &model->incoming;
+    uintptr_t staging = sp_address(call, model->program->staging_offset);
+    Round round = {.staging = staging};
+    out->message_count = out->copy_count = in->message_count = in->copy_count = 0;
+    SP_TRY(add_shares(call, &routes->shares, &round));
     SP_TRY(add_pieces(call, &routes->sends, true, &round));
     SP_TRY(add_pieces(call, &routes->receives, false, &round));
     SP_TRY(add_own_copies(call, &routes->copies));
@@ -175,6 +223,7 @@ sp_status sp_run_exchange(const sp_call *call, int exchange, bool head_start) {
     if (out->message_count || in->message_count)
         SP_TRY(sp_comm_exchange(model->comm, out->messages, out->message_count, in->messages,
                                 in->message_count, call->second));
+    SP_TRY(sp_comm_all_gather_in_place(model->comm, (void *)staging, round.share, call->second));
     for (int i = 0; i < moves->move_count; i++)
         if (moves->moves[i].route == SP_ALL_GATHER)
             SP_TRY(all_gather(call, &moves->moves[i]));

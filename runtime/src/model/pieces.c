@@ -53,20 +53,24 @@ static sp_status add_pieces(sp_pieces *list, const sp_move *move, int peer, sp_c
     return may_send(move, from, to) ? add_boxes(list, &piece, 0, from, to) : SP_OK;
 }
 
+static sp_status add_move(const sp_model *model, sp_route_table *routes, const sp_move *move,
+                          int peer) {
+    sp_coordinates there = sp_coordinates_of(model->program, peer);
+    bool self = peer == sp_comm_rank(model->comm);
+    if (self && move->from != move->to)
+        SP_TRY(add_pieces(&routes->copies, move, peer, there, there));
+    if (move->route == SP_PACKED_GATHER)
+        return add_pieces(&routes->shares, move, peer, there, model->place);
+    if (self)
+        return SP_OK;
+    SP_TRY(add_pieces(&routes->sends, move, peer, model->place, there));
+    return add_pieces(&routes->receives, move, peer, there, model->place);
+}
+
 sp_status sp_find_pieces(sp_model *model, int exchange) {
-    const sp_program *program = model->program;
-    sp_route_table *routes = &model->routes[exchange];
-    for (int peer = 0; peer < program->signature.ranks; peer++) {
-        sp_coordinates there = sp_coordinates_of(program, peer);
-        for (int i = 0; i < program->exchanges[exchange].move_count; i++) {
-            const sp_move *move = &program->exchanges[exchange].moves[i];
-            if (peer != sp_comm_rank(model->comm)) {
-                SP_TRY(add_pieces(&routes->sends, move, peer, model->place, there));
-                SP_TRY(add_pieces(&routes->receives, move, peer, there, model->place));
-            } else if (move->from != move->to) {
-                SP_TRY(add_pieces(&routes->copies, move, peer, there, there));
-            }
-        }
-    }
+    const sp_exchange *moves = &model->program->exchanges[exchange];
+    for (int peer = 0; peer < model->program->signature.ranks; peer++)
+        for (int i = 0; i < moves->move_count; i++)
+            SP_TRY(add_move(model, &model->routes[exchange], &moves->moves[i], peer));
     return SP_OK;
 }

@@ -1,8 +1,6 @@
-# A stream with a halo and an all-gather, whose first output could take the place of its input.
-params: {height: 8}
-
+# A stream with a halo and an uneven gather, whose first output could take the place of its input.
 inputs:
-  x: {axes: NCTH, shape: [1, 8, 3, height]}
+  x: {axes: NCTH, shape: [1, 8, 3, 9]}
 outputs:
   y: {from: last}
   z: {from: first, sharded: true}

@@ -1,0 +1,176 @@
+/* How each move's elements travel.
+ *
+ * NCCL takes one message a peer in a group, and each group is a launch. It also spends device
+ * memory on each peer that a rank sends to, which an all-gather round its ring does not. */
+#include "schedule/schedule.h"
+
+enum {
+    FEW_MESSAGES = 2,        /* take fewer launches than packing, sending and unpacking do */
+    MAX_DIRECT_MESSAGES = 8, /* for one box, however long they are */
+    LONG_MESSAGE = 2 << 20,  /* bytes that take longer to pack than a launch does */
+    MAX_PADDING = 2          /* an all-gather may carry this many times the tensor */
+};
+
+/* The length of every box along an axis, or 0 if they differ. */
+static int64_t common_length(const Move *move, int axis) {
+    const Cut *need = move->need.along[axis];
+    if (axis == move->to->stream.axis || move->from->place.owned.along[axis]->mesh_axis != UNCUT ||
+        need->width > 1)
+        return 0;
+    int64_t longest = cut_longest(need);
+    for (int part = 0; part < need->parts; part++)
+        if (!span_is_empty(cut_span(need, part)) && span_length(cut_span(need, part)) != longest)
+            return 0;
+    return longest;
+}
+
+static int64_t longest_box(const Plan *plan, const Move *move, int axis) {
+    if (axis == move->to->stream.axis)
+        return longest_chunk(plan, move->to->stream.clock);
+    return min64(cut_longest(move->need.along[axis]),
+                 cut_longest(move->from->place.owned.along[axis]));
+}
+
+static bool is_all_gather(const Plan *plan, const Move *move) {
+    const Buffer *to = move->to;
+    int64_t run = 1;
+    bool outermost = false;
+    for (int i = to->tensor->shape.rank - 1; i >= 0; i--) {
+        int axis = move->route.order[i];
+        const Cut *owned = move->from->place.owned.along[axis];
+        const Cut *need = move->need.along[axis];
+        int64_t length =
+            axis == to->stream.axis ? longest_chunk(plan, to->stream.clock) : cut_longest(need);
+        if (need->mesh_axis != UNCUT ||
+            (length > 1 && (outermost || to->layout.stride[axis] != run)))
+            return false;
+        if (owned->mesh_axis != UNCUT) {
+            if (owned->parts != plan->ranks || length != to->tensor->shape.size[axis] ||
+                cut_longest(owned) * owned->parts != length)
+                return false;
+            outermost = true;
+        }
+        run *= length;
+    }
+    return outermost;
+}
+
+static void order_travel(Move *move) {
+    const Buffer *to = move->to;
+    int count = 0;
+    if (to->stream.axis >= 0)
+        move->route.order[count++] = to->stream.axis;
+    for (int i = 0; i < to->tensor->shape.rank; i++)
+        if (to->layout.order[i] != to->stream.axis)
+            move->route.order[count++] = to->layout.order[i];
+}
+
+/* Within the others, a box is one run at both ends. */
+static int count_looped_axes(const Plan *plan, const Move *move) {
+    const Buffer *from = move->from;
+    const Buffer *to = move->to;
+    int64_t run = 1; /* elements that are contiguous so far; 0 once that varies by box */
+    int looped = to->tensor->shape.rank;
+    for (; looped > 0; looped--) {
+        int axis = move->route.order[looped - 1];
+        if (longest_box(plan, move, axis) <= 1)
+            continue;
+        if (!run || from->layout.stride[axis] != run || to->layout.stride[axis] != run ||
+            (axis == to->stream.axis && (from->held.kept_from || to->held.kept_from)))
+            break;
+        run *= common_length(move, axis);
+    }
+    return looped;
+}
+
+static int64_t runs_in_a_box(const Plan *plan, const Move *move) {
+    int64_t runs = 1;
+    for (int i = 0; i < move->route.looped_axes; i++)
+        runs *= longest_box(plan, move, move->route.order[i]);
+    return runs;
+}
+
+/* At most, if it is direct. */
+static double messages_to_a_peer(const Plan *plan, const Move *move) {
+    double messages = (double)runs_in_a_box(plan, move);
+    for (int axis = 0; axis < move->to->tensor->shape.rank; axis++)
+        messages *= move->need.along[axis]->width;
+    return messages;
+}
+
+int64_t move_unit_bytes(const Plan *plan, const Move *move) {
+    const Clock *clock = move->to->stream.clock;
+    return dtype_bytes(move->to->tensor->dtype) * (clock ? longest_chunk(plan, clock) : 1);
+}
+
+static bool has_long_runs(Plan *plan, const Move *move) {
+    const Traffic *traffic = move_traffic(plan, move);
+    int64_t box = 0;
+    for (int rank = 0; rank < plan->ranks; rank++)
+        box = max64(box, traffic[rank].sent / max64(traffic[rank].boxes_sent, 1));
+    return box * move_unit_bytes(plan, move) / LONG_MESSAGE >= runs_in_a_box(plan, move);
+}
+
+/* Whether each rank sends the same boxes to all others, and their parts are not too unequal. */
+static bool may_gather(Plan *plan, const Move *move) {
+    int axes = move->to->tensor->shape.rank;
+    for (int axis = 0; axis < axes; axis++)
+        if (move->need.along[axis]->mesh_axis != UNCUT)
+            return false;
+    for (int mesh_axis = 0; mesh_axis < 2; mesh_axis++)
+        if (plan->mesh[mesh_axis] > 1 &&
+            region_cut_axis(&move->from->place.owned, axes, mesh_axis) < 0)
+            return false;
+    const Traffic *traffic = move_traffic(plan, move);
+    int64_t most = 0;
+    int64_t total = 0;
+    for (int rank = 0; rank < plan->ranks; rank++) {
+        most = max64(most, traffic[rank].sent);
+        total += traffic[rank].sent;
+    }
+    return plan->ranks > 2 && most <= MAX_PADDING * total / plan->ranks;
+}
+
+static Route best_route(Plan *plan, const Move *move) {
+    if (is_all_gather(plan, move))
+        return ROUTE_ALL_GATHER;
+    bool direct = runs_in_a_box(plan, move) <= MAX_DIRECT_MESSAGES;
+    if (may_gather(plan, move) && !(direct && has_long_runs(plan, move)))
+        return ROUTE_PACKED_GATHER;
+    return direct ? ROUTE_DIRECT : ROUTE_PACKED;
+}
+
+/* All that is packed makes one message. */
+static void route_exchange(Plan *plan, const Exchange *exchange) {
+    double messages = 0;
+    bool packs = false;
+    FOR_EACH (entry, exchange->moves) {
+        Move *move = *entry;
+        order_travel(move);
+        move->route.looped_axes = count_looped_axes(plan, move);
+        move->route.kind = best_route(plan, move);
+        messages += move->route.kind == ROUTE_DIRECT ? messages_to_a_peer(plan, move) : 0;
+        packs |= move->route.kind == ROUTE_PACKED;
+    }
+    if (!packs && messages <= FEW_MESSAGES)
+        return;
+    FOR_EACH (move, exchange->moves)
+        if ((*move)->route.kind == ROUTE_DIRECT && !has_long_runs(plan, *move))
+            (*move)->route.kind = ROUTE_PACKED;
+}
+
+void route_moves(Plan *plan) {
+    FOR_EACH (step, plan->steps)
+        if (step->kind == STEP_EXCHANGE)
+            route_exchange(plan, step->exchange);
+}
+
+Traffic packed_traffic(const Plan *plan, const Move *move, Traffic all) {
+    if (move->route.kind == ROUTE_DIRECT || move->route.kind == ROUTE_ALL_GATHER)
+        return (Traffic){0};
+    if (move->route.kind == ROUTE_PACKED_GATHER) {
+        all.sent /= plan->ranks - 1;
+        all.boxes_sent /= plan->ranks - 1;
+    }
+    return all;
+}
