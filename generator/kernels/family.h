@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     const char *tiles;     /* such as "256 x 96 tile, 3 stages"; may be empty */
     double flops_per_byte; /* for each byte that a full tile copies to shared memory, or 0 */
+    double seconds;        /* that the largest launch takes on an H100, or 0 if that is not known */
 } Assessment;
 
 /* A product that the runtime hands to a library. */

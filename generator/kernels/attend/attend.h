@@ -20,7 +20,7 @@
 
 #include "kernels/kernel.h"
 
-enum { MAX_PRODUCTS = 4 };
+enum { MAX_PRODUCTS = 4, MAX_TOKENS = INT32_MAX / 2 };
 
 typedef struct {
     int threads;
@@ -78,5 +78,12 @@ Items fetch_choices(Kernel *kernel, const Sweep *sweep, Span steps);
 /* text.c */
 void describe_attention(Kernel *kernel, const Plan *plan);
 const char *write_attention(Kernel *kernel);
+
+/* The parts of those that the wgmma family shares: the traits `forward` and `of_keys`; the counts
+ * and variables of rows and tokens, with the addresses of results and notes; and the scale. */
+void describe_pass(Kernel *kernel);
+void bind_rows(Kernel *kernel);
+bool defers_scale(const Node *node);
+void bind_scale(Kernel *kernel);
 
 #endif

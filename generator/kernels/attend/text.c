@@ -3,12 +3,16 @@
 
 #include "kernels/attend/attend.h"
 
-void describe_attention(Kernel *kernel, const Plan *plan) {
+void describe_pass(Kernel *kernel) {
     const Node *node = &kernel->task->node;
-    const AttendTiles *tiles = kernel->task->tiling.detail;
     kernel_trait(kernel, "forward", node->attention.pass == ATTEND_FORWARD);
     kernel_trait(kernel, "of_keys", node->attention.pass == ATTEND_KEY_GRADIENT);
     kernel_fact(kernel, "scale %a", node->attention.scale);
+}
+
+void describe_attention(Kernel *kernel, const Plan *plan) {
+    const AttendTiles *tiles = kernel->task->tiling.detail;
+    describe_pass(kernel);
     describe_warps(kernel, tiles->warps);
     kernel_trait(kernel, "rows", tiles->rows);
     kernel_trait(kernel, "tokens", tiles->tokens);
@@ -71,9 +75,13 @@ static void bind_sweep(Kernel *kernel, const Sweep *sweep) {
 }
 
 /* A positive scale keeps the order of the scores, so it can wait for the exponential. */
-static void bind_scale(Kernel *kernel) {
+bool defers_scale(const Node *node) {
+    return node->attention.scale > 0x1p-100;
+}
+
+void bind_scale(Kernel *kernel) {
     double scale = kernel->task->node.attention.scale;
-    bool deferred = scale > 0x1p-100;
+    bool deferred = defers_scale(&kernel->task->node);
     const char *text = spell_real(kernel->cx, scale, false);
     bind_text(&kernel->bindings, "scale", text);
     bind_text(&kernel->bindings, "early_scale", deferred ? "" : text);
@@ -90,7 +98,7 @@ static Vars bind_reference(Kernel *kernel, const char *name, const Access *acces
     return access_vars(access);
 }
 
-static void bind_rows(Kernel *kernel) {
+void bind_rows(Kernel *kernel) {
     const Node *node = &kernel->task->node;
     Bindings *bindings = &kernel->bindings;
     Vars rows = own_token_vars(node);

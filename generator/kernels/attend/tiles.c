@@ -26,7 +26,7 @@ static int64_t count_tokens(const Plan *plan, const Task *task, Vars vars) {
     int64_t count = 1;
     FOR_EACH_VAR (var, vars)
         count *= task->node.vars[var].size;
-    if (count > INT32_MAX / 2)
+    if (count > MAX_TOKENS)
         fail_in(plan, task->node.origin, "'%s' has too many tokens in one sequence",
                 task_label(task));
     return count;
