@@ -30,6 +30,10 @@ layers:
 
 include: blocks/sd_vae.yaml
 
+other_names:
+  original:
+    'up_blocks.{b}': 'up.{levels - 1 - b}'
+
 blocks:
   decoder:
     layers:

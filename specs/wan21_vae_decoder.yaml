@@ -28,6 +28,11 @@ layers:
 
 include: blocks/wan_vae.yaml
 
+other_names:
+  original:
+    'up_blocks.{b}.resnets.{r}': 'upsamples.{b * (depth + 2) + r}'
+    'up_blocks.{b}.upsamplers.0': 'upsamples.{b * (depth + 2) + depth + 1}'
+
 blocks:
   decoder:
     layers:

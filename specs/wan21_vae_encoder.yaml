@@ -26,6 +26,10 @@ layers:
 
 include: [blocks/wan_vae.yaml, blocks/wan_vae_down.yaml]
 
+other_names:
+  original:
+    down_blocks: downsamples
+
 blocks:
   encoder:
     layers:

@@ -28,6 +28,12 @@ layers:
 
 include: blocks/wan_vae.yaml
 
+other_names:
+  original:
+    up_blocks: upsamples
+    resnets: upsamples
+    upsampler: 'upsamples.{depth + 1}'
+
 blocks:
   decoder:
     layers:

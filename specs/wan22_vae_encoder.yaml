@@ -27,6 +27,12 @@ layers:
 
 include: [blocks/wan_vae.yaml, blocks/wan_vae_down.yaml]
 
+other_names:
+  original:
+    down_blocks: downsamples
+    resnets: downsamples
+    downsampler: 'downsamples.{depth}'
+
 blocks:
   encoder:
     layers:

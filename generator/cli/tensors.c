@@ -1,6 +1,7 @@
 #include "cli/tensors.h"
 
 #include <math.h>
+#include <spgen/checkpoint.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -79,13 +80,6 @@ static const sp_tensor_file *widen_integers(Session *session, const sp_tensor_fi
 
 const sp_tensor_file *tensors_open_numbers(Session *session, const char *path) {
     return widen_integers(session, tensors_open(session, path, NULL), NULL);
-}
-
-static bool holds_any(const sp_tensor_file *file, const TensorList *tensors) {
-    FOR_EACH (tensor, *tensors)
-        if (sp_tensor_file_find(file, (*tensor)->name))
-            return true;
-    return false;
 }
 
 /* `word` is FILE or NAME=FILE.npy. A .npy file with no NAME= takes `usual_key`, if there is one. */
@@ -283,32 +277,59 @@ static sp_status check_range(const sp_tensor_file *file, const Tensor *tensor) {
                                  runtime_dtype(tensor->dtype));
 }
 
-static const sp_tensor_file *merge_weights(Session *session, const Model *model) {
+static void close_checkpoint(void *checkpoint) {
+    sp_checkpoint_close(checkpoint);
+}
+
+static sp_checkpoint *open_checkpoint(Session *session, const Model *model,
+                                      const sp_tensor_file *file) {
+    sp_weight *weights = NEW_ARRAY(session->cx, sp_weight, model->weights.count);
+    for (int i = 0; i < model->weights.count; i++) {
+        const Tensor *tensor = model->weights.items[i];
+        weights[i] = (sp_weight){.key = tensor->name,
+                                 .dims = tensor->shape.rank,
+                                 .any_shape = tensor->any_shape,
+                                 .other_keys = tensor->other_keys};
+        memcpy(weights[i].shape, tensor->shape.size, (size_t)weights[i].dims * sizeof(int64_t));
+    }
+    sp_checkpoint *checkpoint = NULL;
+    must(session, sp_checkpoint_open(&checkpoint, file, weights, model->weights.count, NULL));
+    session_defer(session, close_checkpoint, checkpoint);
+    return checkpoint;
+}
+
+static sp_checkpoint *merge_weights(Session *session, const Model *model) {
     const Options *options = &session->options;
     sp_tensor_file *set = create_set(session);
-    FOR_EACH (path, options->weights) {
-        const sp_tensor_file *file = tensors_open(session, *path, options->weight_prefix);
-        require(session->cx, sp_tensor_file_merge(set, file),
-                format(session->cx, "--weights %s", *path));
-        if (options->weights.count > 1 && !holds_any(file, &model->weights))
-            session_warn(session, "no weight is taken from %s", *path);
+    const sp_tensor_file **files =
+        NEW_ARRAY(session->cx, const sp_tensor_file *, options->weights.count);
+    for (int i = 0; i < options->weights.count; i++) {
+        files[i] = tensors_open(session, options->weights.items[i], options->weight_prefix);
+        require(session->cx, sp_tensor_file_merge(set, files[i]),
+                format(session->cx, "--weights %s", options->weights.items[i]));
     }
-    return set;
+    sp_checkpoint *checkpoint = open_checkpoint(session, model, set);
+    for (int i = 0; options->weights.count > 1 && i < options->weights.count; i++)
+        if (!sp_checkpoint_uses(checkpoint, files[i]))
+            session_warn(session, "no weight is taken from %s", options->weights.items[i]);
+    return checkpoint;
 }
 
 static void check_weights(Session *session, const Model *model) {
     Text paths = {.cx = session->cx};
     FOR_EACH (path, session->options.weights)
         text_join(&paths, " and ", *path);
-    const sp_tensor_file *file = merge_weights(session, model);
-    tensors_require(session->cx, file, &model->weights, text_string(&paths));
-    FOR_EACH (weight, model->weights) {
-        require(session->cx, check_range(file, *weight), text_string(&paths));
+    sp_checkpoint *checkpoint = merge_weights(session, model);
+    require(session->cx, sp_checkpoint_check(checkpoint, NULL), text_string(&paths));
+    for (int i = 0; i < model->weights.count; i++) {
+        sp_tensor values;
+        sp_dtype dtype = runtime_dtype(model->weights.items[i]->dtype);
+        require(session->cx, sp_checkpoint_read(checkpoint, i, &values), text_string(&paths));
+        require(session->cx, sp_tensor_check_range(&values, dtype), text_string(&paths));
         session_poll(session);
     }
     sp_tensor_warnings warnings;
-    must(session, sp_tensor_file_review(file, as_wanted(session->cx, &model->weights),
-                                        model->weights.count, &warnings));
+    must(session, sp_checkpoint_review(checkpoint, &warnings));
     for (const char *line = warnings.text; *line; line += *line == '\n') {
         int length = (int)strcspn(line, "\n");
         session_warn(session, "%.*s", length, line);

@@ -104,6 +104,17 @@ static Items list_ports(const Program *program) {
     return items;
 }
 
+/* Each weight has a row of the table other_keys, which ends in NULL. */
+static void bind_other_keys(Context *cx, Bindings *item, const sp_weight *weight, int number) {
+    Text keys = {.cx = cx};
+    int count = 0;
+    for (; weight->other_keys && weight->other_keys[count]; count++)
+        text_printf(&keys, "%s, ", spell_string(cx, weight->other_keys[count]));
+    bind_text(item, "other_keys", text_string(&keys));
+    bind_text(item, "their_row",
+              count ? format(cx, ", other_keys + %d", number * (count + 1)) : "");
+}
+
 static Items list_weights(const Program *program) {
     Context *cx = program->cx;
     const sp_signature *signature = &program->tables.signature;
@@ -122,6 +133,7 @@ static Items list_weights(const Program *program) {
         bind_number(item, "packed_offset", weight->packed_offset);
         bind_number(item, "packed_bytes", weight->packed_bytes);
         bind_text(item, "layout", format(cx, "0x%016" PRIx64 "U", weight->layout));
+        bind_other_keys(cx, item, weight, items.count - 1);
     }
     return items;
 }
@@ -146,5 +158,8 @@ void bind_tables(const Program *program, Bindings *bindings) {
     bind_items(bindings, "buffers", list_entries(program, &program->buffers, bind_buffer));
     bind_items(bindings, "ports", list_ports(program));
     bind_items(bindings, "weights", list_weights(program));
+    const sp_signature *signature = &program->tables.signature;
+    bind_number(bindings, "has_other_keys",
+                signature->weight_count && signature->weights->other_keys);
     bind_items(bindings, "constants", list_constants(program));
 }

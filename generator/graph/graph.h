@@ -55,12 +55,13 @@ struct Tensor {
     const char *noun; /* what kernels call it, if its op has a word: "mean" */
     const Origin *origin;
     Node *producer;
-    Phase phase;          /* of an input or output: the call that takes it */
-    bool sharded;         /* an input or output of which each rank holds a part */
-    bool any_shape;       /* a weight that matches any stored shape with as many elements */
-    bool untrained;       /* a weight that gets no gradient: running statistics */
-    const double *values; /* of a constant */
-    Tensor *gradient_of;  /* of an input or output of PHASE_BACKWARD */
+    Phase phase;             /* of an input or output: the call that takes it */
+    bool sharded;            /* an input or output of which each rank holds a part */
+    bool any_shape;          /* a weight that matches any stored shape with as many elements */
+    bool untrained;          /* a weight that gets no gradient: running statistics */
+    const double *values;    /* of a constant */
+    const char **other_keys; /* of a weight: NULL, or its key in each other naming and then NULL */
+    Tensor *gradient_of;     /* of an input or output of PHASE_BACKWARD */
 };
 
 typedef enum {

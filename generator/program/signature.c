@@ -77,7 +77,8 @@ static void build_weights(Program *program) {
                             .dims = tensor->shape.rank,
                             .any_shape = tensor->any_shape,
                             .buffer = buffer_table(program, *buffer),
-                            .first_step = step};
+                            .first_step = step,
+                            .other_keys = tensor->other_keys};
         memcpy(weight.shape, tensor->shape.size, (size_t)weight.dims * sizeof(int64_t));
         describe_packing(program, &weight, *buffer);
         program_note(program, weight.key, strlen(weight.key));

@@ -99,6 +99,9 @@ static void include(Loader *loader, const Tree *name) {
 static void gather_blocks(Loader *loader, const Tree *root) {
     const Tree *includes = tree_get(root, "include");
     const Tree *blocks = tree_get(root, "blocks");
+    const Tree *namings = tree_get(root, "other_names");
+    for (int i = 0; namings && i < namings->items.count; i++)
+        PUSH(loader->cx, loader->document->other_names, namings->items.items[i]);
     for (int i = 0; i < tree_length(includes); i++)
         include(loader, tree_item(includes, i));
     for (int i = 0; blocks && i < blocks->items.count; i++)

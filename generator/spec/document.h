@@ -31,7 +31,8 @@ typedef struct {
     LIST(Block *) blocks;
     Table blocks_by_name;
     StatementList layers;
-    int statement_count; /* with those of the blocks */
+    LIST(TreeItem) other_names; /* the namings of every file; a file's before those it includes */
+    int statement_count;        /* with those of the blocks */
 } Document;
 
 const Document *document_read(Context *cx, const char *path, Bytes bytes);

@@ -21,6 +21,7 @@ typedef enum {
     KEY_SECTION,  /* a mapping with `keys` */
     KEY_SECTIONS, /* name -> KEY_SECTION */
     KEY_PARAMS,   /* name -> any value */
+    KEY_NAMINGS,  /* name -> words -> text */
     KEY_LAYERS,
 } KeyType;
 

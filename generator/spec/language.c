@@ -72,6 +72,8 @@ static const Key stream_keys[] = {
     { "blocks", KEY_SECTIONS, .keys = block_keys, .help = "named lists of layers, used as ops" }
 #define INCLUDE_KEY                                                                                \
     { "include", KEY_TEXTS, .help = "files of blocks, relative to this file" }
+#define OTHER_NAMES_KEY                                                                            \
+    { "other_names", KEY_NAMINGS, .help = "how other checkpoints spell the weights' keys" }
 
 const Key spec_keys[] = {
     {"inputs", KEY_SECTIONS, .required = true, .keys = input_keys,
@@ -83,13 +85,14 @@ const Key spec_keys[] = {
     {"params", KEY_PARAMS, .help = "named numbers, booleans and lists, which -D overrides"},
     BLOCKS_KEY,
     INCLUDE_KEY,
+    OTHER_NAMES_KEY,
     {"parallel", KEY_SECTION, .keys = parallel_keys, .help = "how the work is cut across ranks"},
     {"stream", KEY_SECTION, .keys = stream_keys, .help = "how the work is cut into calls"},
     {"frozen", KEY_TEXTS, .help = "paths whose weights get no gradient; '*' for all"},
     {0},
 };
 
-const Key included_keys[] = {BLOCKS_KEY, INCLUDE_KEY, {0}};
+const Key included_keys[] = {BLOCKS_KEY, INCLUDE_KEY, OTHER_NAMES_KEY, {0}};
 
 const Key layer_keys[] = {
     {"op", KEY_TEXT, .required = true, .help = "an op or a block"},

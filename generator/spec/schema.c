@@ -45,6 +45,8 @@ static json_t *schema_of(const Key *key) {
     case KEY_CHOICES: return one_or_list(choice_of(key->choices));
     case KEY_SECTION: return section(key->keys);
     case KEY_SECTIONS: return mapping_of(section(key->keys));
+    case KEY_NAMINGS:
+        return mapping_of(mapping_of(json_pack("{s:[s,s]}", "type", "number", "string")));
     case KEY_LAYERS: return json_pack("{s:s,s:o}", "type", "array", "items", reference("layer"));
     default: return mapping_of(reference("value"));
     }

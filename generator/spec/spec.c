@@ -1,5 +1,6 @@
 #include "spec/spec.h"
 
+#include "spec/other_names.h"
 #include "spec/ports.h"
 #include "spec/settings.h"
 
@@ -64,6 +65,7 @@ Graph *spec_load_bytes(Context *cx, const char *path, const void *bytes, size_t 
                  .options = options ? options : &no_options};
     expand_forward(cx, &pass);
     Graph *graph = pass.expansion.graph;
+    add_other_keys(graph, pass.document, &pass.expansion.top);
     if (graph->stream.axis)
         graph->stream.endless = is_endless(cx, &pass);
     if (graph->backward) {

@@ -68,6 +68,7 @@ void key_check_value(Context *cx, const Key *key, const Tree *value) {
     case KEY_BY_AXIS:
     case KEY_SECTION:
     case KEY_SECTIONS:
+    case KEY_NAMINGS:
     case KEY_PARAMS: check_mapping(cx, key, value); break;
     case KEY_LAYERS: expect(cx, value, value->kind == TREE_LIST, key->name, "a list"); break;
     default: break;

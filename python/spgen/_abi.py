@@ -75,6 +75,7 @@ class Weight(Structure):
         ("packed_offset", c_int64),
         ("packed_bytes", c_int64),
         ("layout", c_uint64),
+        ("other_keys", POINTER(c_char_p)),
     )
 
 

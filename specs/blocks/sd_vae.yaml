@@ -32,3 +32,20 @@ blocks:
     params: {groups: 32}
     layers:
       - {op: group_norm, num_groups: groups, eps: 1.0e-6}
+
+other_names:
+  original:  # the single files of CompVis, Stability and Black Forest Labs, which ComfyUI uses
+    'down_blocks.{b}': 'down.{b}'
+    'mid_block.resnets.{r}': 'mid.block_{r + 1}'
+    mid_block.attentions.0: mid.attn_1
+    resnets: block
+    downsamplers.0: downsample
+    upsamplers.0: upsample
+    conv_shortcut: nin_shortcut
+    conv_norm_out: norm_out
+    group_norm: norm
+    to_q: q
+    to_k: k
+    to_v: v
+    to_out.0: proj_out
+  early_diffusers: {to_q: query, to_k: key, to_v: value, to_out.0: proj_attn}

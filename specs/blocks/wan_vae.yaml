@@ -38,3 +38,18 @@ blocks:
       - {name: time_conv, op: conv3d, out_channels: 2 * C, kernel_size: [3, 1, 1], causal: true}
       - {name: rest, op: depth_to_space, factor: {T: 2}, order: TC}
       - {op: concat, from: [first, rest], dim: T}
+
+other_names:
+  original:  # Wan's own files, which ComfyUI uses
+    quant_conv: conv1
+    post_quant_conv: conv2
+    conv_in: conv1
+    'mid_block.resnets.{r}': 'middle.{2 * r}'
+    mid_block.attentions.0: middle.1
+    norm1: residual.0
+    conv1: residual.2
+    norm2: residual.3
+    conv2: residual.6
+    conv_shortcut: shortcut
+    norm_out: head.0
+    conv_out: head.2

@@ -94,6 +94,7 @@ if(SPGEN_HAVE_MPI)
     script_test(${name}_gpu reference ${group} GPU ENVIRONMENT SPGEN_ON=gpu TIMEOUT 900)
   endforeach()
   script_test(recorded recorded LABELS slow TIMEOUT 1800)
+  script_test(handed_out handed_out LABELS slow TIMEOUT 900)
   script_test(samebits_nccl_gpu reference SameBits GPU TIMEOUT 900
     ENVIRONMENT SPGEN_ON=gpu SPGEN_TRANSPORT=nccl_shared)
   script_test(whisper whisper LABELS slow download TIMEOUT 1800)

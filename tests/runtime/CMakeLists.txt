@@ -10,6 +10,7 @@ runtime_test(runtime_split split_test.c spgen_files)
 runtime_test(runtime_tracker tracker_test.c spgen_files)
 runtime_test(runtime_files files_test.c spgen_files)
 runtime_test(runtime_checkpoint checkpoint_test.c spgen_files)
+runtime_test(runtime_stored_forms stored_forms_test.c spgen_files)
 runtime_test(runtime_bad_files bad_files_test.c spgen_files)
 
 set(collectives "collectives_test.c;gradients_test.c;replicated_test.c;groups.c;arrays.c")

@@ -143,11 +143,50 @@ static void failures_tell_their_kind(void **state) {
     assert_int_equal(context_failure(*state), FAILURE_INTERNAL);
 }
 
+#define TWO_LAYERS INPUT "params: {last: 7}\nlayers: [{name: a.b, op: linear, repeat: 2}]\n"
+
+static void other_names_replace_whole_words_once(void **state) {
+    const char *spec = TWO_LAYERS "other_names:\n"
+                                  "  first: {a: b, 'b.{n}': 'c_{last - n}', bia: x, b.1: y}\n"
+                                  "  second: {bias: shift.0}\n";
+    int seen = 0;
+    const Graph *graph = load_text(*state, spec, NULL);
+    FOR_EACH (tensor, graph->tensors) {
+        if ((*tensor)->role != TENSOR_WEIGHT || strcmp((*tensor)->name, "a.b.1.bias") != 0)
+            continue;
+        assert_string_equal((*tensor)->other_keys[0], "b.c_6.bias");
+        assert_string_equal((*tensor)->other_keys[1], "a.b.1.shift.0");
+        assert_null((*tensor)->other_keys[2]);
+        seen++;
+    }
+    assert_int_equal(seen, 1);
+}
+
+static void bad_namings_are_refused(void **state) {
+    static const char *const cases[][2] = {
+        {"{old: {'b.{n}': c}}", "4:15: error: 'old' gives both 'a.b.0.weight' and 'a.b.1.weight'"},
+        {"{old: {'b{n}': c}}", "must be words between dots"},
+        {"{old: {a..b: c}}", "must be words between dots"},
+        {"{old: {a: '{n}'}}", "'n'"},
+        {"{old: {a: {n}}}", "in quotes"},
+        {"{a: b}", "the naming 'a' needs a mapping"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        assert_refused(
+            try_text(*state, format(*state, TWO_LAYERS "other_names: %s", cases[i][0]), NULL),
+            cases[i][1]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SPEC_TEST(spellings_give_the_same_model), SPEC_TEST(encodings_give_the_same_model),
-        SPEC_TEST(includes_are_read_once),        SPEC_TEST(bad_includes_are_refused),
-        SPEC_TEST(failures_tell_their_kind),      SPEC_TEST(shipped_specs_load),
+        SPEC_TEST(spellings_give_the_same_model),
+        SPEC_TEST(encodings_give_the_same_model),
+        SPEC_TEST(includes_are_read_once),
+        SPEC_TEST(bad_includes_are_refused),
+        SPEC_TEST(failures_tell_their_kind),
+        SPEC_TEST(shipped_specs_load),
+        SPEC_TEST(other_names_replace_whole_words_once),
+        SPEC_TEST(bad_namings_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

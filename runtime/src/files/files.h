@@ -42,7 +42,7 @@ sp_status sp_explain_foreign(sp_status status, const char *format, const void *b
 /* Fails with the text of errno. */
 sp_status sp_fail_system(void);
 
-/* bf16, which NumPy lacks, is widened to f32. Errors of the stream are left in it. */
+/* bf16 and fp8, which NumPy lacks, are widened to f32. Errors of the stream are left in it. */
 sp_status sp_write_npy(FILE *stream, const sp_tensor *tensor);
 
 bool sp_path_ends_with(const char *path, const char *ending);

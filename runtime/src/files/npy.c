@@ -207,7 +207,8 @@ static void write_header(FILE *stream, const sp_tensor *tensor, sp_dtype dtype) 
 
 sp_status sp_write_npy(FILE *stream, const sp_tensor *tensor) {
     enum { BLOCK = 4096 };
-    sp_dtype dtype = tensor->dtype == SP_BF16 ? SP_F32 : tensor->dtype;
+    sp_dtype dtype =
+        tensor->dtype == SP_BF16 || sp_dtype_is_fp8(tensor->dtype) ? SP_F32 : tensor->dtype;
     if (dtype == SP_OPAQUE)
         return sp_fail(SP_ERROR_ARGUMENT, "tensor '%s' cannot be stored", tensor->key);
     write_header(stream, tensor, dtype);

@@ -121,7 +121,8 @@ static sp_status map_tree(Tree *tree, const sp_wanted_tensor *wanted, int count)
 }
 
 static Place place_of(const Tree *tree, const sp_tensor *tensor) {
-    if (!sp_dtype_is_float(tensor->dtype) && tensor->dtype != SP_OPAQUE)
+    if (!sp_dtype_is_float(tensor->dtype) && !sp_dtype_is_fp8(tensor->dtype) &&
+        tensor->dtype != SP_OPAQUE)
         return IGNORED;
     if (strncmp(tensor->key, tree->root, tree->root_length) != 0)
         return FOREIGN;

@@ -18,14 +18,29 @@ typedef struct {
 } StoredType;
 
 static const StoredType stored_types[] = {
-    {"F32", SP_F32, 32},           {"F16", SP_F16, 16},       {"BF16", SP_BF16, 16},
-    {"F64", SP_F64, 64},           {"I8", SP_I8, 8},          {"I16", SP_I16, 16},
-    {"I32", SP_I32, 32},           {"I64", SP_I64, 64},       {"U8", SP_U8, 8},
-    {"U16", SP_U16, 16},           {"U32", SP_U32, 32},       {"U64", SP_U64, 64},
-    {"BOOL", SP_BOOL, 8},          {"C64", SP_OPAQUE, 64},    {"F4", SP_OPAQUE, 4},
-    {"F6_E2M3", SP_OPAQUE, 6},     {"F6_E3M2", SP_OPAQUE, 6}, {"F8_E4M3", SP_OPAQUE, 8},
-    {"F8_E5M2", SP_OPAQUE, 8},     {"F8_E8M0", SP_OPAQUE, 8}, {"F8_E4M3FNUZ", SP_OPAQUE, 8},
-    {"F8_E5M2FNUZ", SP_OPAQUE, 8}, {NULL, SP_OPAQUE, 0},
+    {"F32", SP_F32, 32},
+    {"F16", SP_F16, 16},
+    {"BF16", SP_BF16, 16},
+    {"F64", SP_F64, 64},
+    {"I8", SP_I8, 8},
+    {"I16", SP_I16, 16},
+    {"I32", SP_I32, 32},
+    {"I64", SP_I64, 64},
+    {"U8", SP_U8, 8},
+    {"U16", SP_U16, 16},
+    {"U32", SP_U32, 32},
+    {"U64", SP_U64, 64},
+    {"BOOL", SP_BOOL, 8},
+    {"F8_E4M3", SP_F8_E4M3, 8},
+    {"F8_E5M2", SP_F8_E5M2, 8},
+    {"F8_E4M3FNUZ", SP_F8_E4M3_FNUZ, 8},
+    {"F8_E5M2FNUZ", SP_F8_E5M2_FNUZ, 8},
+    {"C64", SP_OPAQUE, 64},
+    {"F4", SP_OPAQUE, 4},
+    {"F6_E2M3", SP_OPAQUE, 6},
+    {"F6_E3M2", SP_OPAQUE, 6},
+    {"F8_E8M0", SP_OPAQUE, 8},
+    {NULL, SP_OPAQUE, 0},
 };
 
 /* Where a tensor lies among the data. */

@@ -25,8 +25,7 @@ sp_status sp_tensor_read(const sp_tensor *tensor, int64_t first, int64_t count, 
 }
 
 static bool can_overflow(sp_dtype from, sp_dtype to) {
-    static const int reach[SP_OPAQUE + 1] = {
-        [SP_F16] = 1, [SP_BF16] = 2, [SP_F32] = 3, [SP_F64] = 4};
+    static const int reach[] = {[SP_F16] = 1, [SP_BF16] = 2, [SP_F32] = 3, [SP_F64] = 4};
     return sp_dtype_is_float(from) && sp_dtype_is_float(to) && reach[from] > reach[to];
 }
 

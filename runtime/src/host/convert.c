@@ -57,6 +57,23 @@ static uint16_t narrow_bf16(float value) {
     return (uint16_t)((bits & ~F32_SIGN) > F32_INFINITY ? bits >> 16 | 0x40 : round_off(bits, 16));
 }
 
+/* Only E5M2 has infinities. The FNUZ types have one NaN, in the place of -0, and a bias that is
+ * one larger. */
+static float widen_fp8(uint8_t byte, sp_dtype dtype) {
+    bool unsigned_zero = dtype == SP_F8_E4M3_FNUZ || dtype == SP_F8_E5M2_FNUZ;
+    if (unsigned_zero ? byte == 0x80 : dtype == SP_F8_E4M3 && (byte & 0x7f) == 0x7f)
+        return NAN;
+    if (dtype == SP_F8_E5M2)
+        return widen_f16((uint16_t)(byte << 8));
+    int fraction_bits = dtype == SP_F8_E5M2_FNUZ ? 2 : 3;
+    int bias = (1 << (6 - fraction_bits)) - 1 + unsigned_zero;
+    int exponent = (byte & 0x7f) >> fraction_bits, fraction = byte & ((1 << fraction_bits) - 1);
+    int power = (exponent ? exponent : 1) - bias - fraction_bits;
+    float size = (float)(fraction | (exponent ? 1 << fraction_bits : 0)) *
+                 float_of((uint32_t)(127 + power) << 23);
+    return byte & 0x80 ? -size : size;
+}
+
 /* Of two inexact neighbours, takes the one whose last bit is set. It is never a tie of a narrower
  * type, so rounding it again gives what rounding once would. */
 static float round_to_odd(double value) {
@@ -87,6 +104,9 @@ static void load(float *restrict block, const void *restrict from, sp_dtype dtyp
         MAP(float, block, widen_f16, uint16_t, from, count)
     } else if (dtype == SP_BF16) {
         MAP(float, block, widen_bf16, uint16_t, from, count)
+    } else if (dtype != SP_F64) {
+        for (size_t i = 0; i < count; i++)
+            block[i] = widen_fp8(((const uint8_t *)from)[i], dtype);
     } else if (rounds_again) {
         MAP(float, block, round_to_odd, double, from, count)
     } else {
@@ -110,7 +130,8 @@ sp_status sp_convert(void *to, sp_dtype to_dtype, const void *from, sp_dtype fro
                      int64_t count) {
     size_t to_bytes = sp_dtype_bytes(to_dtype), from_bytes = sp_dtype_bytes(from_dtype);
     bool same = to_dtype == from_dtype && to_bytes > 0;
-    if (!same && !(sp_dtype_is_float(to_dtype) && sp_dtype_is_float(from_dtype)))
+    bool widens = sp_dtype_is_float(from_dtype) || sp_dtype_is_fp8(from_dtype);
+    if (!same && !(widens && sp_dtype_is_float(to_dtype)))
         return sp_fail(SP_ERROR_ARGUMENT, "cannot convert %s to %s", sp_dtype_name(from_dtype),
                        sp_dtype_name(to_dtype));
     if (count <= 0)

@@ -1,4 +1,5 @@
 /* Getting weights into the layouts that kernels read. A rank takes only the box that it uses. */
+#include <spgen/checkpoint.h>
 #include <stdlib.h>
 
 #include "model/engine.h"
@@ -117,17 +118,14 @@ static sp_status bring_to_host(sp_tensor *tensor, void **copy) {
     return SP_CUDA(cudaMemcpy(*copy, device, bytes, cudaMemcpyDeviceToHost));
 }
 
-static sp_status load_weight(sp_model *model, int index) {
+static sp_status load_weight(sp_model *model, sp_checkpoint *source, int index) {
     const sp_weight *weight = &model->program->signature.weights[index];
-    Upload job = {*sp_tensor_file_find(sp_pool_source(model->store.pool), weight->key),
-                  &model->store.weights[index].fingerprint};
-    SP_TRY(sp_pool_check_current(model->store.pool, &job.tensor));
-    void *copy = NULL;
-    sp_status status = bring_to_host(&job.tensor, &copy);
-    if (status == SP_OK)
-        status = pack(model, weight, upload, &job, model->second);
-    free(copy);
-    return status;
+    const sp_tensor *plain = sp_checkpoint_plain(source, index);
+    sp_tensor origin = {.key = weight->key, .data = plain ? plain->data : NULL};
+    SP_TRY(sp_pool_check_current(model->store.pool, &origin));
+    Upload job = {.fingerprint = &model->store.weights[index].fingerprint};
+    SP_TRY(sp_checkpoint_read(source, index, &job.tensor));
+    return pack(model, weight, upload, &job, model->second);
 }
 
 static sp_status load_constant(sp_model *model, const sp_constant *constant,
@@ -141,23 +139,26 @@ static bool is_borrowed(const sp_model *model, int index) {
     return model->store.weights[index].block != model->store.own;
 }
 
-static sp_wanted_tensor wanted_for(const sp_weight *weight) {
-    return (sp_wanted_tensor){weight->key, weight->dims, weight->shape, weight->any_shape};
+static sp_status open_checkpoint(sp_checkpoint **checkpoint, const sp_program *program,
+                                 const sp_tensor_file *file) {
+    const sp_signature *signature = &program->signature;
+    return sp_checkpoint_open(checkpoint, file, signature->weights, signature->weight_count,
+                              bring_to_host);
 }
 
 /* The source need not have what is borrowed. */
-static sp_status check_source(const sp_model *model) {
-    const sp_signature *signature = &model->program->signature;
-    sp_wanted_tensor *wanted = calloc((size_t)signature->weight_count + 1, sizeof *wanted);
-    if (!wanted)
+static sp_status load_own_weights(sp_model *model, sp_checkpoint *source) {
+    int count = model->program->signature.weight_count;
+    bool *borrowed = calloc((size_t)count + 1, sizeof *borrowed);
+    if (!borrowed)
         return sp_fail_memory();
-    int count = 0;
-    for (int i = 0; i < signature->weight_count; i++)
-        if (!is_borrowed(model, i))
-            wanted[count++] = wanted_for(&signature->weights[i]);
-    sp_status status =
-        count ? sp_tensor_file_check(sp_pool_source(model->store.pool), wanted, count) : SP_OK;
-    free(wanted);
+    for (int i = 0; i < count; i++)
+        borrowed[i] = is_borrowed(model, i);
+    sp_status status = sp_checkpoint_check(source, borrowed);
+    for (int i = 0; i < count && status == SP_OK; i++)
+        if (!borrowed[i])
+            status = load_weight(model, source, i);
+    free(borrowed);
     return status;
 }
 
@@ -165,28 +166,25 @@ sp_status sp_program_check_weights(const sp_program *program, const sp_tensor_fi
                                    sp_tensor_warnings *warnings) {
     if (!program)
         return sp_fail(SP_ERROR_ARGUMENT, "checking weights takes a program");
-    const sp_signature *signature = &program->signature;
-    sp_wanted_tensor *wanted = calloc((size_t)signature->weight_count + 1, sizeof *wanted);
-    if (!wanted)
-        return sp_fail_memory();
-    for (int i = 0; i < signature->weight_count; i++)
-        wanted[i] = wanted_for(&signature->weights[i]);
-    sp_status status = sp_tensor_file_check(weights, wanted, signature->weight_count);
+    sp_checkpoint *checkpoint;
+    SP_TRY(open_checkpoint(&checkpoint, program, weights));
+    sp_status status = sp_checkpoint_check(checkpoint, NULL);
     if (status == SP_OK && warnings)
-        status = sp_tensor_file_review(weights, wanted, signature->weight_count, warnings);
-    free(wanted);
+        status = sp_checkpoint_review(checkpoint, warnings);
+    sp_checkpoint_close(checkpoint);
     return status;
 }
 
 sp_status sp_load_weights(sp_model *model, uint64_t *fingerprint) {
     const sp_program *program = model->program;
-    SP_TRY(check_source(model));
-    for (int i = 0; i < program->signature.weight_count; i++) {
-        if (!is_borrowed(model, i))
-            SP_TRY(load_weight(model, i));
+    sp_checkpoint *source;
+    SP_TRY(open_checkpoint(&source, program, sp_pool_source(model->store.pool)));
+    sp_status status = load_own_weights(model, source);
+    sp_checkpoint_close(source);
+    SP_TRY(status);
+    for (int i = 0; i < program->signature.weight_count; i++)
         *fingerprint =
             sp_fingerprint(*fingerprint, &model->store.weights[i].fingerprint, sizeof *fingerprint);
-    }
     for (int i = 0; i < program->constant_count; i++)
         SP_TRY(load_constant(model, &program->constants[i], fingerprint));
     /* What is borrowed may still be being set. */

@@ -1,0 +1,43 @@
+/* A model's weights as a file holds them: perhaps under other names, as the two factors of weight
+ * norm, or in fp8 with a scale. Creating a model does all this; it needs neither CUDA nor MPI. */
+#ifndef SPGEN_CHECKPOINT_H
+#define SPGEN_CHECKPOINT_H
+
+#include <spgen/signature.h>
+#include <spgen/tensor_file.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sp_checkpoint sp_checkpoint;
+
+/* Points `tensor` at its data in host memory. What it leaves in *copy is passed to free(). */
+typedef sp_status sp_fetch(sp_tensor *tensor, void **copy);
+
+/* Looks the weights up under the naming that finds most, and reads no values. `file` and `weights`
+ * must outlive it. `fetch` may be NULL if the file lies in host memory. */
+sp_status sp_checkpoint_open(sp_checkpoint **checkpoint, const sp_tensor_file *file,
+                             const sp_weight *weights, int count, sp_fetch *fetch);
+void sp_checkpoint_close(sp_checkpoint *checkpoint);
+
+/* As sp_tensor_file_check(), for all weights but those whose flag is set in `excused`, if given. */
+sp_status sp_checkpoint_check(const sp_checkpoint *checkpoint, const bool *excused);
+
+/* As sp_tensor_file_review(). */
+sp_status sp_checkpoint_review(const sp_checkpoint *checkpoint, sp_tensor_warnings *warnings);
+
+/* Whether `part`, of which the file was merged, has any key that is read. */
+bool sp_checkpoint_uses(const sp_checkpoint *checkpoint, const sp_tensor_file *part);
+
+/* The file's tensor that holds a weight as it is; NULL if it is absent, or must be computed. */
+const sp_tensor *sp_checkpoint_plain(const sp_checkpoint *checkpoint, int weight);
+
+/* The values of a weight that has passed the check, in host memory until the next call. */
+sp_status sp_checkpoint_read(sp_checkpoint *checkpoint, int weight, sp_tensor *values);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,274 @@
+/* Finding the tensors that make up each weight. */
+#include <spgen/checkpoint.h>
+
+#include "fail.h"
+#include "files/factors.h"
+#include "files/files.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_KEY_BYTES = 2048 };
+
+/* A key beside "MODULE.LAST": "MODULE." `before` LAST `after`. */
+typedef struct {
+    const char *before, *after;
+} Affixes;
+
+static const struct {
+    Affixes direction, length;
+} weight_norms[] = {
+    {{"", "_v"}, {"", "_g"}},
+    {{"parametrizations.", ".original1"}, {"parametrizations.", ".original0"}},
+};
+
+/* Whatever its name says, each multiplies the stored values. */
+static const Affixes scales[] = {{"", "_scale"}, {"", "_scale_inv"}, {"scale_", ""}};
+
+/* These serve only kernels that compute in fp8. */
+static const char *const needless[] = {"input_scale", "scale_input", "output_scale",
+                                       "k_scale",     "v_scale",     "scaled_fp8"};
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+struct sp_checkpoint {
+    const sp_tensor_file *file;
+    sp_fetch *fetch;
+    int count;
+    sp_wanted_tensor *wanted; /* under the keys of the chosen naming */
+    sp_factored *stored;
+    sp_tensor_file *outline; /* the file as if it held each weight as it is; without those values */
+    void *held;              /* the latest values that were read */
+};
+
+static const char *last_word(const char *key) {
+    const char *dot = strrchr(key, '.');
+    return dot ? dot + 1 : key;
+}
+
+static const sp_tensor *find_beside(const sp_tensor_file *file, const char *key, Affixes affixes) {
+    char name[MAX_KEY_BYTES];
+    const char *last = last_word(key);
+    int length = snprintf(name, sizeof name, "%.*s%s%s%s", (int)(last - key), key, affixes.before,
+                          last, affixes.after);
+    return length < MAX_KEY_BYTES ? sp_tensor_file_find(file, name) : NULL;
+}
+
+static sp_factored find_stored(const sp_tensor_file *file, const char *key) {
+    sp_factored stored = {.values = sp_tensor_file_find(file, key)};
+    if (stored.values && sp_dtype_is_fp8(stored.values->dtype))
+        stored.form = SP_SCALED;
+    for (size_t i = 0; i < COUNT(scales) && stored.form == SP_SCALED && !stored.factors; i++)
+        stored.factors = find_beside(file, key, scales[i]);
+    for (size_t i = 0; i < COUNT(weight_norms) && !stored.values; i++) {
+        sp_factored normed = {SP_NORMED, find_beside(file, key, weight_norms[i].direction),
+                              find_beside(file, key, weight_norms[i].length)};
+        if (normed.values && normed.factors)
+            stored = normed;
+    }
+    return stored;
+}
+
+/* Naming 0 is the spec's own. NULL: there is no such naming. */
+static const char *key_in(const sp_weight *weight, int naming) {
+    const char *key = weight->key;
+    for (int i = 0; i < naming && key; i++)
+        key = weight->other_keys ? weight->other_keys[i] : NULL;
+    return key;
+}
+
+/* One naming serves the whole file, since a key may mean another weight in another. */
+static int choose_naming(const sp_tensor_file *file, const sp_weight *weights, int count) {
+    int best = 0;
+    for (int naming = 0, most = 0; most < count; naming++) {
+        int found = 0;
+        for (int i = 0; i < count; i++) {
+            const char *key = key_in(&weights[i], naming);
+            if (!key)
+                return best;
+            found += find_stored(file, key).values != NULL;
+        }
+        best = found > most ? naming : best;
+        most = found > most ? found : most;
+    }
+    return best;
+}
+
+static bool is_needless(const char *key) {
+    for (size_t i = 0; i < COUNT(needless); i++)
+        if (strcmp(last_word(key), needless[i]) == 0)
+            return true;
+    return false;
+}
+
+/* `spoken_for` has a flag for each tensor of the file. */
+static sp_status draw_outline(sp_checkpoint *checkpoint, bool *spoken_for) {
+    const sp_tensor_file *file = checkpoint->file;
+    bool has_fp8 = false;
+    for (int i = 0; i < checkpoint->count; i++) {
+        const sp_factored *stored = &checkpoint->stored[i];
+        if (!stored->values || spoken_for[stored->values - file->tensors])
+            continue;
+        spoken_for[stored->values - file->tensors] = true;
+        if (stored->factors)
+            spoken_for[stored->factors - file->tensors] = true;
+        sp_tensor whole = *stored->values;
+        whole.key = checkpoint->wanted[i].key;
+        whole.dtype = stored->form == SP_AS_STORED ? whole.dtype : SP_F32;
+        has_fp8 |= stored->form == SP_SCALED;
+        SP_TRY(sp_tensor_file_append(checkpoint->outline, &whole));
+    }
+    for (int i = 0; i < sp_tensor_file_count(file); i++)
+        if (!spoken_for[i] && !(has_fp8 && is_needless(file->tensors[i].key)))
+            SP_TRY(sp_tensor_file_append(checkpoint->outline, &file->tensors[i]));
+    return sp_tensor_file_sort(checkpoint->outline);
+}
+
+static sp_status look_up(sp_checkpoint *checkpoint, const sp_weight *weights) {
+    const sp_tensor_file *file = checkpoint->file;
+    checkpoint->wanted = calloc((size_t)checkpoint->count + 1, sizeof *checkpoint->wanted);
+    checkpoint->stored = calloc((size_t)checkpoint->count + 1, sizeof *checkpoint->stored);
+    if (!checkpoint->wanted || !checkpoint->stored)
+        return sp_fail_memory();
+    int naming = choose_naming(file, weights, checkpoint->count);
+    for (int i = 0; i < checkpoint->count; i++) {
+        const sp_weight *weight = &weights[i];
+        const char *key = key_in(weight, naming);
+        checkpoint->wanted[i] =
+            (sp_wanted_tensor){key, weight->dims, weight->shape, weight->any_shape};
+        checkpoint->stored[i] = find_stored(file, key);
+    }
+    SP_TRY(sp_tensor_file_create(&checkpoint->outline));
+    bool *spoken_for = calloc((size_t)sp_tensor_file_count(file) + 1, sizeof *spoken_for);
+    sp_status status = spoken_for ? draw_outline(checkpoint, spoken_for) : sp_fail_memory();
+    free(spoken_for);
+    return status;
+}
+
+sp_status sp_checkpoint_open(sp_checkpoint **checkpoint, const sp_tensor_file *file,
+                             const sp_weight *weights, int count, sp_fetch *fetch) {
+    *checkpoint = malloc(sizeof **checkpoint);
+    if (!*checkpoint)
+        return sp_fail_memory();
+    **checkpoint = (sp_checkpoint){.file = file, .fetch = fetch, .count = count};
+    sp_status status = look_up(*checkpoint, weights);
+    if (status != SP_OK) {
+        sp_checkpoint_close(*checkpoint);
+        *checkpoint = NULL;
+    }
+    return status;
+}
+
+void sp_checkpoint_close(sp_checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    sp_tensor_file_close(checkpoint->outline);
+    free(checkpoint->wanted);
+    free(checkpoint->stored);
+    free(checkpoint->held);
+    free(checkpoint);
+}
+
+static bool is_wanted(const sp_checkpoint *checkpoint, const char *key) {
+    for (int i = 0; i < checkpoint->count; i++)
+        if (strcmp(checkpoint->wanted[i].key, key) == 0)
+            return true;
+    return false;
+}
+
+/* Many fp8 files have no scales. But to pass over one would give wrong numbers in silence. */
+static sp_status refuse_unknown_scale(const sp_checkpoint *checkpoint, const char *key) {
+    const sp_tensor_file *outline = checkpoint->outline;
+    size_t module = (size_t)(last_word(key) - key);
+    int at = (int)(sp_tensor_file_find(outline, key) - outline->tensors);
+    while (at > 0 && strncmp(outline->tensors[at - 1].key, key, module) == 0)
+        at--;
+    for (; at < outline->count && strncmp(outline->tensors[at].key, key, module) == 0; at++) {
+        const char *other = outline->tensors[at].key;
+        bool is_near = last_word(other) == other + module || !strncmp(other, key, strlen(key));
+        bool is_scale = strstr(last_word(other), "scale") && !strstr(last_word(other), "shift");
+        if (is_near && is_scale && !is_wanted(checkpoint, other))
+            return sp_fail(SP_ERROR_WEIGHTS,
+                           "'%s' is fp8, and '%s' may scale it in a way that is not known; if it "
+                           "multiplies the stored values, rename it '%s_scale'",
+                           key, other, key);
+    }
+    return SP_OK;
+}
+
+static sp_status check_factors(const sp_checkpoint *checkpoint, int weight) {
+    const sp_factored *stored = &checkpoint->stored[weight];
+    if (stored->form == SP_SCALED && !stored->factors)
+        return refuse_unknown_scale(checkpoint, checkpoint->wanted[weight].key);
+    return sp_factors_check(stored);
+}
+
+sp_status sp_checkpoint_check(const sp_checkpoint *checkpoint, const bool *excused) {
+    sp_wanted_tensor *wanted = calloc((size_t)checkpoint->count + 1, sizeof *wanted);
+    if (!wanted)
+        return sp_fail_memory();
+    int count = 0;
+    for (int i = 0; i < checkpoint->count; i++)
+        if (!excused || !excused[i])
+            wanted[count++] = checkpoint->wanted[i];
+    sp_status status = sp_tensor_file_check(checkpoint->outline, wanted, count);
+    free(wanted);
+    for (int i = 0; i < checkpoint->count && status == SP_OK; i++)
+        if (!excused || !excused[i])
+            status = check_factors(checkpoint, i);
+    return status;
+}
+
+sp_status sp_checkpoint_review(const sp_checkpoint *checkpoint, sp_tensor_warnings *warnings) {
+    return sp_tensor_file_review(checkpoint->outline, checkpoint->wanted, checkpoint->count,
+                                 warnings);
+}
+
+bool sp_checkpoint_uses(const sp_checkpoint *checkpoint, const sp_tensor_file *part) {
+    for (int i = 0; i < checkpoint->count; i++) {
+        const sp_factored *stored = &checkpoint->stored[i];
+        if ((stored->values && sp_tensor_file_find(part, stored->values->key)) ||
+            (stored->factors && sp_tensor_file_find(part, stored->factors->key)))
+            return true;
+    }
+    return false;
+}
+
+const sp_tensor *sp_checkpoint_plain(const sp_checkpoint *checkpoint, int weight) {
+    const sp_factored *stored = &checkpoint->stored[weight];
+    return stored->form == SP_AS_STORED ? stored->values : NULL;
+}
+
+static sp_status fetch(const sp_checkpoint *checkpoint, sp_tensor *tensor, void **copy) {
+    return checkpoint->fetch ? checkpoint->fetch(tensor, copy) : SP_OK;
+}
+
+static sp_status compute(const sp_checkpoint *checkpoint, sp_factored stored, float *product) {
+    sp_tensor parts[] = {*stored.values, stored.factors ? *stored.factors : (sp_tensor){0}};
+    void *copies[] = {NULL, NULL};
+    sp_status status = fetch(checkpoint, &parts[0], &copies[0]);
+    if (status == SP_OK && stored.factors)
+        status = fetch(checkpoint, &parts[1], &copies[1]);
+    sp_factored on_host = {stored.form, &parts[0], stored.factors ? &parts[1] : NULL};
+    if (status == SP_OK)
+        status = sp_factors_apply(&on_host, product);
+    free(copies[0]);
+    free(copies[1]);
+    return status;
+}
+
+sp_status sp_checkpoint_read(sp_checkpoint *checkpoint, int weight, sp_tensor *values) {
+    if (weight < 0 || weight >= checkpoint->count || !checkpoint->stored[weight].values)
+        return sp_fail(SP_ERROR_ARGUMENT, "the checkpoint has no weight number %d", weight);
+    sp_factored stored = checkpoint->stored[weight];
+    free(checkpoint->held);
+    checkpoint->held = NULL;
+    *values = *stored.values;
+    if (stored.form == SP_AS_STORED)
+        return fetch(checkpoint, values, &checkpoint->held);
+    values->key = checkpoint->wanted[weight].key;
+    values->dtype = SP_F32;
+    values->data = checkpoint->held = calloc((size_t)sp_tensor_elements(values) + 1, sizeof(float));
+    return values->data ? compute(checkpoint, stored, checkpoint->held) : sp_fail_memory();
+}
