@@ -9,7 +9,7 @@ static const char *spell_fields(Context *cx, const sp_kernel *table) {
     static const char *const kinds[] = {NAMED(SP_LOOP),   NAMED(SP_FLAT_TILES),  NAMED(SP_POINTER),
                                         NAMED(SP_STRIDE), NAMED(SP_WIDE_STRIDE), NAMED(SP_WHEEL),
                                         NAMED(SP_SIZE),   NAMED(SP_DIVISOR),     NAMED(SP_FLOAT),
-                                        NAMED(SP_DOUBLE), NAMED(SP_ACCUMULATE)};
+                                        NAMED(SP_DOUBLE), NAMED(SP_ACCUMULATE),  NAMED(SP_TILES)};
     Text list = {.cx = cx};
     for (const sp_field *field = table->fields; field < table->fields + table->field_count; field++)
         text_join(&list, ", ",
@@ -43,7 +43,10 @@ static void bind_kernel(Bindings *bindings, const Entry *entry) {
     bind_number(bindings, "free_count", table->free_count);
     bind_number(bindings, "var_count", table->var_count);
     bind_number(bindings, "operand_count", table->operand_count);
-    bind_text(bindings, "tile", spell_ints(cx, table->tile, table->free_count));
+    int tiled = table->var_count;
+    while (tiled > table->free_count && !table->tile[tiled - 1])
+        tiled--;
+    bind_text(bindings, "tile", spell_ints(cx, table->tile, tiled));
     bind_number(bindings, "flat_tile", table->flat_tile);
     bind_number(bindings, "field_count", table->field_count);
     bind_text(bindings, "fields", spell_fields(cx, table));

@@ -81,45 +81,61 @@ static bool leaves_row_level(const Scope *scope, const ExprList *exprs, const Ex
     return false;
 }
 
-static const char *write_row_values(Scope *scope, const char *raw) {
-    Context *cx = scope->kernel->cx;
-    const Node *node = &scope->kernel->task->node;
-    ExprList exprs = {0};
-    for (int i = 0; i < node->store_count; i++)
-        expr_collect(cx, node->stores[i].value, &exprs);
-    Text code = {.cx = cx};
-    FOR_EACH (entry, exprs) {
-        const Expr *expr = *entry;
-        if (expr_folds_row(expr))
-            text_add(&code, write_row_sum(scope, expr, raw));
-        else if (expr->kind != EXPR_CONST && expr->kind != EXPR_SIZE &&
-                 scope->kernel->task->channel >= 0 && !scope_varies(scope, expr) &&
-                 leaves_row_level(scope, &exprs, expr))
-            text_add(&code, scope_define(scope, expr));
+/* What the stores take for each element, and all that it is made of. */
+typedef struct {
+    int count;
+    const Expr *values[MAX_STORES];
+    ExprList exprs;
+} Stored;
+
+static Stored stored_values(const Kernel *kernel) {
+    Stored stored = {.count = element_stores(kernel->task)};
+    for (int i = 0; i < stored.count; i++) {
+        stored.values[i] = kernel->task->node.stores[i].value;
+        expr_collect(kernel->cx, stored.values[i], &stored.exprs);
     }
-    return text_string(&code);
+    return stored;
 }
 
-static const char *result_name(const Kernel *kernel, int store) {
-    bool held = kernel->task->tiling.row_vectors > 1 &&
-                kernel->task->tiling.row_vectors <= MAX_VECTORS_HELD;
-    return format(kernel->cx, "%s%s", ordinal(kernel->cx, store, "result"), held ? "[j]" : "");
+/* Nothing, unless it is the same along the row and not yet a literal. */
+static const char *write_row_value(Scope *scope, const ExprList *exprs, const Expr *expr,
+                                   const char *raw) {
+    if (expr_folds_row(expr))
+        return write_row_sum(scope, expr, raw);
+    bool worthwhile = expr->kind != EXPR_CONST && expr->kind != EXPR_SIZE &&
+                      scope->kernel->task->channel >= 0 && !scope_varies(scope, expr) &&
+                      leaves_row_level(scope, exprs, expr);
+    return worthwhile ? scope_define(scope, expr) : "";
+}
+
+/* The arrays that take a vector's results. If `held`, those of all the thread's vectors. */
+typedef struct {
+    bool held;
+    const char *measured; /* not NULL: it also gets the value whose moments are taken */
+} Results;
+
+static const char *result_name(const Kernel *kernel, int store, const Results *results) {
+    return format(kernel->cx, "%s%s", ordinal(kernel->cx, store, "result"),
+                  results->held ? "[j]" : "");
 }
 
 static const char *set_results(const Scope *scope, const char *const *values, const void *data) {
     const Kernel *kernel = scope->kernel;
     Text code = {.cx = kernel->cx};
-    (void)data;
+    const Results *results = data;
     for (int i = 0; i < element_stores(kernel->task); i++) {
         bool narrows =
             scope->wide && kernel->task->node.stores[i].access->tensor->dtype != DTYPE_F64;
         text_printf(&code, narrows ? "%s[i] = (float)(%s);\n" : "%s[i] = %s;\n",
-                    result_name(kernel, i), values[i]);
+                    result_name(kernel, i, results), values[i]);
     }
+    if (results->measured)
+        text_printf(&code, "%s = %s[i];\n", results->measured,
+                    result_name(kernel, kernel->task->moments.store, results));
     return text_string(&code);
 }
 
-static const char *write_store(Kernel *kernel, int store) {
+static const char *write_store(Kernel *kernel, int store, const Results *results) {
     const Access *access = kernel->task->node.stores[store].access;
     bool accumulates = tensor_accumulates(access->tensor);
     bool vector =
@@ -129,47 +145,115 @@ static const char *write_store(Kernel *kernel, int store) {
     Bindings bindings = {.cx = kernel->cx};
     bind_text(&bindings, "T", at.dtype);
     bind_text(&bindings, "address", at.address);
-    bind_text(&bindings, "result", result_name(kernel, store));
+    bind_text(&bindings, "result", result_name(kernel, store, results));
     bind_text(&bindings, "guard", element_guard(kernel));
     bind_number(&bindings, "vector_width", kernel->task->channel < 0 ? 1 : VECTOR_WIDTH);
     bind_number(&bindings, "vector", vector);
     bind_number(&bindings, "wide", access->tensor->dtype == DTYPE_F64);
     bind_number(&bindings, "accumulates", accumulates);
     bind_number(&bindings, "measured",
-                kernel->task->moments.vars && kernel->task->moments.store == store);
+                kernel->task->moments.vars && kernel->task->moments.store == store &&
+                    !results->measured);
     return render_part(FILE_NAME, "store", &bindings);
 }
 
-const char *kernel_epilogue(Kernel *kernel, const char *raw) {
+static const char *write_results(const Scope *scope, const Stored *stored, const char *raw,
+                                 Results results) {
+    Kernel *kernel = scope->kernel;
     Context *cx = kernel->cx;
-    const Node *node = &kernel->task->node;
+    const Task *task = kernel->task;
+    Text arrays = {.cx = cx};
+    Text stores = {.cx = cx};
+    for (int i = 0; i < stored->count; i++) {
+        text_printf(&arrays, "%s %s%s[%d];\n",
+                    task->node.stores[i].access->tensor->dtype == DTYPE_F64 ? "double" : "float",
+                    ordinal(cx, i, "result"),
+                    results.held ? format(cx, "[%d]", task->tiling.row_vectors) : "",
+                    task->channel < 0 ? 1 : VECTOR_WIDTH);
+        text_add(&stores, write_store(kernel, i, &results));
+    }
+    const char *computed =
+        scope_elements(scope, stored->values, stored->count, set_results, &results);
+    /* The compiler cannot move a load above a store that may alias it, so this does. */
+    return results.held ? format(cx, "%s%s%s", text_string(&arrays),
+                                 for_vectors(kernel, format(cx, "%s%s", raw, computed)),
+                                 for_vectors(kernel, text_string(&stores)))
+                        : for_vectors(kernel, format(cx, "%s%s%s%s", text_string(&arrays), raw,
+                                                     computed, text_string(&stores)));
+}
+
+const char *kernel_epilogue(Kernel *kernel, const char *raw) {
     Bindings *bindings = &kernel->bindings;
     int vectors = kernel->task->tiling.row_vectors;
-    bool held = vectors > 1 && vectors <= MAX_VECTORS_HELD;
     Scope scope = {.kernel = kernel, .wide = task_is_f64(kernel->task)};
+    Stored stored = stored_values(kernel);
+    Text row_values = {.cx = kernel->cx};
     bind_number(bindings, "vectors", vectors);
-    const char *row_values = write_row_values(&scope, raw);
-
-    Text results = {.cx = cx};
-    Text stores = {.cx = cx};
-    const Expr *values[MAX_STORES];
-    int count = element_stores(kernel->task);
-    for (int i = 0; i < count; i++) {
-        values[i] = node->stores[i].value;
-        text_printf(&results, "%s %s%s[%d];\n",
-                    node->stores[i].access->tensor->dtype == DTYPE_F64 ? "double" : "float",
-                    ordinal(cx, i, "result"), held ? format(cx, "[%d]", vectors) : "",
-                    kernel->task->channel < 0 ? 1 : VECTOR_WIDTH);
-        text_add(&stores, write_store(kernel, i));
-    }
-    const char *computed = scope_elements(&scope, values, count, set_results, NULL);
-    /* The compiler cannot move a load above a store that may alias it, so this does. */
-    const char *code = held ? format(cx, "%s%s%s", text_string(&results),
-                                     for_vectors(kernel, format(cx, "%s%s", raw, computed)),
-                                     for_vectors(kernel, text_string(&stores)))
-                            : for_vectors(kernel, format(cx, "%s%s%s%s", text_string(&results), raw,
-                                                         computed, text_string(&stores)));
-    bind_text(bindings, "row_values", row_values);
-    bind_text(bindings, "results", code);
+    FOR_EACH (expr, stored.exprs)
+        text_add(&row_values, write_row_value(&scope, &stored.exprs, *expr, raw));
+    bind_text(bindings, "results",
+              write_results(&scope, &stored, raw,
+                            (Results){.held = vectors > 1 && vectors <= MAX_VECTORS_HELD}));
+    bind_text(bindings, "row_values", text_string(&row_values));
     return render(FILE_NAME, bindings);
+}
+
+/* A store would round its value anyway. If it takes the rounded one, the other need not be kept. */
+static void store_rounded_values(const Kernel *kernel, Stored *stored) {
+    for (int i = 0; i < stored->count; i++)
+        FOR_EACH (expr, stored->exprs)
+            if ((*expr)->kind == EXPR_ROUND && (*expr)->args[0] == stored->values[i] &&
+                kernel->task->node.stores[i].access->tensor->dtype == kernel->dtype)
+                stored->values[i] = *expr;
+}
+
+/* The last value through which all uses of the raw one pass, which can therefore take its place. */
+static const Expr *find_trunk(Kernel *kernel, const Stored *stored) {
+    const Expr *trunk = NULL;
+    FOR_EACH (expr, stored->exprs) {
+        Scope scope = {.kernel = kernel};
+        if (expr_folds_row(*expr) && uses_raw(*expr, &scope))
+            break;
+        bool covers = uses_raw(*expr, &scope);
+        PUSH(kernel->cx, scope.known, (Known){*expr, ""});
+        for (int i = 0; i < stored->count && covers; i++)
+            covers = !uses_raw(stored->values[i], &scope);
+        trunk = covers ? *expr : trunk;
+    }
+    return trunk;
+}
+
+static const char *replace_element(const Scope *scope, const char *const *values,
+                                   const void *element) {
+    return format(scope->kernel->cx, "%s = %s;\n", (const char *)element, values[0]);
+}
+
+/* A first pass leaves the trunk in place of the raw value. So all its loads come before any store,
+ * and sums over the row neither repeat them nor need registers for them. */
+const char *kernel_epilogue_in_place(Kernel *kernel, const char *element) {
+    const Task *task = kernel->task;
+    Bindings *bindings = &kernel->bindings;
+    Scope scope = {.kernel = kernel};
+    Stored stored = stored_values(kernel);
+    store_rounded_values(kernel, &stored);
+    const Expr *trunk = find_trunk(kernel, &stored);
+    Text row_values = {.cx = kernel->cx};
+    bind_number(bindings, "vectors", task->tiling.row_vectors);
+    bind_number(bindings, "overhangs", !kernel->all_live);
+    kernel->all_live = true;
+    FOR_EACH (entry, stored.exprs) {
+        const Expr *expr = *entry;
+        if (expr == trunk && expr->kind != EXPR_RAW)
+            text_add(&row_values, for_vectors(kernel, scope_elements(&scope, entry, 1,
+                                                                     replace_element, element)));
+        if (expr == trunk || expr->kind == EXPR_RAW)
+            PUSH(kernel->cx, scope.known, (Known){expr, element});
+        else
+            text_add(&row_values, write_row_value(&scope, &stored.exprs, expr, ""));
+    }
+    bind_text(bindings, "results",
+              write_results(&scope, &stored, "",
+                            (Results){.measured = task->moments.vars ? element : NULL}));
+    bind_text(bindings, "row_values", text_string(&row_values));
+    return render_part(FILE_NAME, "in_place", bindings);
 }

@@ -4,6 +4,8 @@
 /* The most particular come first. */
 #define FAMILIES(X)                                                                                \
     X(cublaslt)                                                                                    \
+    X(contract_wgmma)                                                                              \
+    X(correlate_wgmma)                                                                             \
     X(contract)                                                                                    \
     X(correlate)                                                                                   \
     X(attend)                                                                                      \

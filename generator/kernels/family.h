@@ -17,6 +17,7 @@ typedef struct {
     const Index *reading[MAX_AXES]; /* the packed tensor's indexes, in the task's variables */
     const Index *vars[MAX_VARS];    /* the task's variables, in the packed tensor's axes */
     Vars patch_taps;
+    bool whole_rows; /* the kernel copies all of the last axis, its padding too */
 } Packing;
 
 typedef struct {
@@ -44,6 +45,7 @@ struct Family {
     /* Optional. This fixes the order of its sum. */
     Packing (*pack)(const Plan *plan, const Task *task);
 
+    int channel_grain;  /* not 0: ranks split its output channels only at multiples of this */
     bool takes_moments; /* of each tile of its results, for a group norm */
     bool takes_holes;   /* so that its core can run while a halo is on its way */
 

@@ -32,7 +32,7 @@ sp_kernel kernel_table(const Kernel *kernel) {
                        .flat_tile = task->tiling.flat_tile,
                        .field_count = fields.count,
                        .fields = sources};
-    FOR_EACH_VAR (var, free_vars(&task->node))
+    for (int var = 0; var < task->node.var_count; var++)
         table.tile[var] = task->tiling.tile[var];
     return table;
 }

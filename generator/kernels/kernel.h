@@ -143,9 +143,18 @@ Vars kernel_moving(const Kernel *kernel, Vars vars);
  * `row_tile`, the tile's number among the flattened variables if there are any. */
 const char *kernel_origins(const Kernel *kernel, const char *block);
 
+/* The same for code that uses only `needed`. Tiles follow each other along `first` before the rest.
+ */
+const char *kernel_ordered_origins(const Kernel *kernel, const char *block, Vars first,
+                                   Vars needed);
+
 /* For row number `row` of the block's tile; also `live`, whether that row is inside the launch's
  * range, unless it always is. */
 const char *kernel_row(Kernel *kernel, Vars vars, Vars needed, const char *row);
+
+/* The same for the row at `offsets` in the tile. One that is not live gets the variables of the
+ * tile's first row, so that loads need no condition. */
+const char *kernel_safe_row(Kernel *kernel, Vars vars, Vars needed, const Point *offsets);
 
 /* For point number `flat` of their ranges, the last variable fastest. */
 const char *kernel_unflatten(const Kernel *kernel, Vars vars, Vars needed, const char *flat,
@@ -164,6 +173,9 @@ Vars kernel_store_vars(const Kernel *kernel);
  * whether that type has 64 bits. */
 void describe_summed_range(Kernel *kernel, const Plan *plan);
 bool bind_summed_range(Kernel *kernel);
+
+/* The same for a sum that the kernel takes in `count` pieces of its own. */
+void bind_share_of(Kernel *kernel, const char *count, bool wide);
 
 /* Binds `fold`, which adds the terms at one point to the arrays named after `noun`; `real`, their
  * type; and `raws`, a list with the `prefix` and `number` of each. */
@@ -216,11 +228,18 @@ Point element_point(const Kernel *kernel);
  * and `live` declared. `raw` is code that, given C, declares the arrays raw and second_raw. */
 const char *kernel_epilogue(Kernel *kernel, const char *raw);
 
+/* The same after kernel_safe_row(), for raw values in registers. `element` spells the one for C +
+ * i, and is overwritten; if the task takes moments, it ends up with the value that they are of. */
+const char *kernel_epilogue_in_place(Kernel *kernel, const char *element);
+
 /* Those that take a value for each element, and not a tile's moments. */
 int element_stores(const Task *task);
 
 /* tile_stores.c: the traits m, n, warp_columns and columns; and the code that stores `acc`. */
 void describe_warps(Kernel *kernel, Warps warps);
 const char *kernel_tile_stores(Kernel *kernel);
+
+/* Binds measured_dtype, column_end, and for channel C, sum_address and squares_address. */
+void bind_tile_moment_stores(Kernel *kernel);
 
 #endif

@@ -71,7 +71,7 @@ static void declare(Text *code, const char *name, const char *value, bool needed
 }
 
 /* Whether it took a digit of the block's number. */
-static bool declare_origin(const Kernel *kernel, int var, Text *code) {
+static bool declare_origin(const Kernel *kernel, int var, Vars needed, Text *code) {
     Context *cx = kernel->cx;
     const Task *task = kernel->task;
     Loop loop = kernel->loops[var];
@@ -81,25 +81,38 @@ static bool declare_origin(const Kernel *kernel, int var, Text *code) {
                         : loop.fixed
                             ? format(cx, "sp_fixed_tile(&block, %" PRId64 ", %d)", loop.size, tile)
                             : format(cx, "sp_next_tile(&block, args.%s, %d)", loop.name, tile);
-    declare(code, kernel->origins.names[var], value,
-            tile > 1 || has_var(kernel->used | var_set(task->parts.var), var));
+    declare(code, kernel->origins.names[var], value, tile > 1 || has_var(needed, var));
     return !single;
 }
 
 /* Channels vary fastest, so that the blocks which share an input run together. */
-const char *kernel_origins(const Kernel *kernel, const char *block) {
+const char *kernel_ordered_origins(const Kernel *kernel, const char *block, Vars first,
+                                   Vars needed) {
     const Task *task = kernel->task;
     Text code = {.cx = kernel->cx};
-    bool numbered = task->channel >= 0 && declare_origin(kernel, task->channel, &code);
+    bool numbered = task->channel >= 0 && declare_origin(kernel, task->channel, needed, &code);
     if (task->tiling.flat_tile) {
         text_add(&code, "const int row_tile = sp_next_digit(&block, args.row_tiles);\n");
         numbered = true;
     }
-    FOR_EACH_VAR_OUTWARDS (var, kernel_moving(kernel, task_row_vars(task)))
-        if (task->tiling.tile[var])
-            numbered |= declare_origin(kernel, var, &code);
+    Vars rows = kernel_moving(kernel, task_row_vars(task));
+    for (int later = 0; later < 2; later++)
+        FOR_EACH_VAR_OUTWARDS (var, rows & (later ? ~first : first))
+            if (task->tiling.tile[var])
+                numbered |= declare_origin(kernel, var, needed, &code);
     return numbered ? format(kernel->cx, "unsigned block = %s;\n%s", block, text_string(&code))
                     : text_string(&code);
+}
+
+const char *kernel_origins(const Kernel *kernel, const char *block) {
+    return kernel_ordered_origins(kernel, block, 0,
+                                  kernel->used | var_set(kernel->task->parts.var));
+}
+
+static bool overhangs(const Kernel *kernel, int var) {
+    Loop loop = kernel->loops[var];
+    int tile = kernel->task->tiling.tile[var];
+    return tile > 1 && (!loop.fixed || loop.size % tile);
 }
 
 const char *kernel_row(Kernel *kernel, Vars vars, Vars needed, const char *row) {
@@ -115,9 +128,8 @@ const char *kernel_row(Kernel *kernel, Vars vars, Vars needed, const char *row) 
     FOR_EACH_VAR (var, vars) {
         Loop loop = kernel->loops[var];
         bool outermost = inner == rows;
-        bool overhangs = tiles[var] > 1 && (!loop.fixed || loop.size % tiles[var]);
         inner /= tiles[var];
-        if (overhangs)
+        if (overhangs(kernel, var))
             live = both(cx, live, format(cx, "%s < %s", loop.name, kernel_hi(kernel, var)));
         else if (!has_var(needed, var))
             continue;
@@ -131,6 +143,31 @@ const char *kernel_row(Kernel *kernel, Vars vars, Vars needed, const char *row) 
     if (live[0])
         text_printf(&code, "const bool live = %s;\n", live);
     return text_string(&code);
+}
+
+const char *kernel_safe_row(Kernel *kernel, Vars vars, Vars needed, const Point *offsets) {
+    Context *cx = kernel->cx;
+    Text places = {.cx = cx};
+    Text code = {.cx = cx};
+    const char *live = "";
+    FOR_EACH_VAR (var, kernel_moving(kernel, vars) & ~kernel->steady) {
+        const char *name = kernel->loops[var].name;
+        const char *origin = kernel->origins.names[var];
+        const char *value = kernel->task->tiling.tile[var] > 1
+                                ? format(cx, "%s + %s", origin, offsets->names[var])
+                                : origin;
+        if (overhangs(kernel, var)) {
+            text_printf(&places, "const int own_%s = %s;\n", name, value);
+            live = both(cx, live, format(cx, "own_%s < %s", name, kernel_hi(kernel, var)));
+            value = format(cx, "live ? own_%s : %s", name, origin);
+        }
+        if (has_var(needed, var))
+            text_printf(&code, "const int %s = %s;\n", name, value);
+    }
+    kernel->all_live = !live[0];
+    if (live[0])
+        text_printf(&places, "const bool live = %s;\n", live);
+    return format(cx, "%s%s", text_string(&places), text_string(&code));
 }
 
 const char *kernel_next_digit(const Kernel *kernel, int var, const char *digits, bool wide) {

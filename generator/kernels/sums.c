@@ -55,13 +55,18 @@ void describe_summed_range(Kernel *kernel, const Plan *plan) {
     kernel_fact(kernel, "parts along %d", task->parts.var);
 }
 
-bool bind_summed_range(Kernel *kernel) {
+void bind_share_of(Kernel *kernel, const char *count, bool wide) {
     const Task *task = kernel->task;
     Bindings *bindings = &kernel->bindings;
-    bool wide = bound(bindings, "wide_count").number;
+    bind_number(bindings, "wide_count", wide);
     bind_text(bindings, "counter", wide ? "int64_t" : "int");
-    bind_text(bindings, "count", kernel_count(kernel, summed_vars(&task->node), wide));
+    bind_text(bindings, "count", count);
     bind_text(bindings, "part", task->parts.var < 0 ? "" : kernel->loops[task->parts.var].name);
     bind_text(bindings, "summed_range", render_part("common/sums.cu.in", "range", bindings));
+}
+
+bool bind_summed_range(Kernel *kernel) {
+    bool wide = bound(&kernel->bindings, "wide_count").number;
+    bind_share_of(kernel, kernel_count(kernel, summed_vars(&kernel->task->node), wide), wide);
     return wide;
 }

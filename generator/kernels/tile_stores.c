@@ -10,22 +10,28 @@ void describe_warps(Kernel *kernel, Warps warps) {
     kernel_trait(kernel, "columns", kernel->task->tiling.tile[kernel->task->channel]);
 }
 
-static void bind_tile_moments(Kernel *kernel) {
+void bind_tile_moment_stores(Kernel *kernel) {
     const Task *task = kernel->task;
     Bindings *bindings = &kernel->bindings;
     Point corner = kernel->origins;
     corner.names[task->channel] = "C";
     const Store *sums = &task->node.stores[element_stores(task)];
-    DType stored = task->node.stores[task->moments.store].access->tensor->dtype;
-    bind_text(bindings, "term",
-              format(kernel->cx, "sp_round_%s(sums[at * SUMS_PITCH + thread %% COLUMNS])",
-                     dtype_name(stored)));
-    bind_text(bindings, "at", "");
-    bind_text(bindings, "moments", render_part("common/sums.cu.in", "moments", bindings));
+    bind_text(bindings, "measured_dtype",
+              dtype_name(task->node.stores[task->moments.store].access->tensor->dtype));
     bind_text(bindings, "sum_address", kernel_reference(kernel, sums[0].access, &corner).address);
     bind_text(bindings, "squares_address",
               kernel_reference(kernel, sums[1].access, &corner).address);
     bind_text(bindings, "column_end", kernel_hi(kernel, task->channel));
+}
+
+static void bind_tile_moments(Kernel *kernel) {
+    Bindings *bindings = &kernel->bindings;
+    bind_tile_moment_stores(kernel);
+    bind_text(bindings, "term",
+              format(kernel->cx, "sp_round_%s(sums[at * SUMS_PITCH + thread %% COLUMNS])",
+                     bound(bindings, "measured_dtype").text));
+    bind_text(bindings, "at", "");
+    bind_text(bindings, "moments", render_part("common/sums.cu.in", "moments", bindings));
 }
 
 const char *kernel_tile_stores(Kernel *kernel) {

@@ -15,6 +15,7 @@ static void pack(Plan *plan, Task *task) {
         *packer = task_new_map(plan, &packing.shape, task->node.dtype, value, task);
         (*packer)->node.phase = stored ? PHASE_SETUP : task->node.phase;
         task_result(plan, *packer)->tensor->noun = "packed";
+        task_result(plan, *packer)->packing.whole_rows = packing.whole_rows;
         plan_append(plan, *packer);
     }
     task->packing.patch_taps = packing.patch_taps;

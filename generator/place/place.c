@@ -34,6 +34,8 @@ static bool is_free(const Task *task, int var) {
 
 /* Kernels take these variables a vector at a time, so cuts must fall between vectors. */
 static int64_t grain_of(const Task *task, int var) {
+    if (var == task->channel && task->family && task->family->channel_grain)
+        return task->family->channel_grain;
     for (int i = 0; i < task->node.operand_count; i++)
         if (task->operand_channel[i] == var)
             return VECTOR_WIDTH;

@@ -81,6 +81,10 @@ struct Buffer {
         bool endless;       /* it grows for as long as the stream does */
     } stream;
 
+    struct {             /* pack_weights() */
+        bool whole_rows; /* a rank that holds any of a row of channels holds all of it */
+    } packing;
+
     struct {                      /* place_tasks() */
         int home[MAX_MESH_AXES];  /* the axis that stands for each chunk dim, or -1 */
         int split[MAX_MESH_AXES]; /* the axis along which its readers should split, or -1 */

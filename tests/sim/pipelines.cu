@@ -15,11 +15,6 @@ SP_DEVICE void init_ring(uint32_t full, int writers, uint32_t empty, int readers
     }
 }
 
-SP_DEVICE void arrive_as_warp(uint32_t barrier) {
-    if (threadIdx.x % 32 == 0)
-        sp_barrier_arrive(barrier);
-}
-
 SP_DEVICE int tiles_w(const conv_args *args) {
     return (args->width + CONV_TILE_W - 1) / CONV_TILE_W;
 }
@@ -114,12 +109,12 @@ SP_DEVICE void consume_patches(const conv_args *args, uint32_t base, int consume
             multiply_taps(sums, first, products, base + n % STAGES * STAGE_BYTES);
             sp_wgmma_wait(1);
             if (step)
-                arrive_as_warp(base + EMPTY + (n - 1) % STAGES * 8);
+                sp_warp_arrive(base + EMPTY + (n - 1) % STAGES * 8);
         }
         if (turns)
-            arrive_as_warp(base + TURN + 8 * (uint32_t)(consumer ^ 1));
+            sp_warp_arrive(base + TURN + 8 * (uint32_t)(consumer ^ 1));
         sp_wgmma_wait(0);
-        arrive_as_warp(base + EMPTY + (n - 1) % STAGES * 8);
+        sp_warp_arrive(base + EMPTY + (n - 1) % STAGES * 8);
         SP_UNROLL
         for (int i = 0; i < products; i++) {
             sp_pin(sums[i], FILTERS / 2);
@@ -306,11 +301,11 @@ SP_DEVICE void consume_keys(const attention_args *args, tile_ring ring, int warp
         start_scores(scores, ring.queries + (uint32_t)consumer * 64 * 128, keys);
         sp_named_arrive(2 - consumer, 2 * WARPGROUP);
         sp_wgmma_wait(0);
-        arrive_as_warp(ring.empty + n % STAGES * 8);
+        sp_warp_arrive(ring.empty + n % STAGES * 8);
         weigh(weights, totals, scores, args->tokens - (int)n / 2 * KEYS);
         start_weighing(sums, weights, await_tile(ring, n + 1));
         sp_wgmma_wait(0);
-        arrive_as_warp(ring.empty + (n + 1) % STAGES * 8);
+        sp_warp_arrive(ring.empty + (n + 1) % STAGES * 8);
     }
     sp_pin(sums, HEAD / 2);
     SP_UNROLL

@@ -16,8 +16,10 @@ typedef struct {
     int slots;  /* input positions in a stage */
 } ContractTiles;
 
-/* pack.c */
+/* pack.c. The second chooses the patch's taps, and starts with axes for groups and the other taps.
+ */
 Packing pack_in_planes(const Plan *plan, const Task *task);
+Packing pack_outer_axes(Context *cx, const Task *task);
 
 /* patch.c. The tap in the patch that moves along a free variable, or -1. */
 int patch_tap_along(const Task *task, int var);
@@ -34,7 +36,12 @@ typedef struct {
     PatchDimension dimensions[MAX_VARS]; /* outermost first */
 } Patch;
 
+/* Its dimensions are in the order of the variables, but for `innermost`. */
 Patch patch_of(const Task *task, const Tiling *tiling);
+Patch patch_along(const Task *task, const Tiling *tiling, int innermost);
+
+/* "number / unit % base", without what a number below `total` does not need. */
+const char *spell_digit(Context *cx, const char *number, int unit, int base, int total);
 
 /* How many slots further on the patch's tap number `number` reads. */
 int64_t patch_tap_offset(const Task *task, const Patch *patch, int64_t number);
@@ -48,6 +55,16 @@ void bind_patch_loads(Kernel *kernel, const Patch *patch);
 /* The slot that `row` of the tile reads under the first tap. */
 const char *patch_row_slot(const Kernel *kernel, const Patch *patch);
 
+/* bounds.c: what holds for any choice of tiles. */
+Extents contraction_extents(const Plan *plan, const Task *task);
+int contraction_planes(int taps, int64_t depth_bytes);
+
+/* The free variables of which a tile may take several values. */
+Vars contraction_position_vars(const Task *task);
+
+/* A factor on a tiling's time: more than 1 if no tile can run while a halo is on its way. */
+double exchange_penalty(const Task *task, const Tiling *tiling, const Extents *extents);
+
 /* tiles.c */
 bool tile_contraction(Plan *plan, Task *task);
 double contraction_intensity(const Task *task, DType dtype);
@@ -55,5 +72,11 @@ double contraction_intensity(const Task *task, DType dtype);
 /* text.c */
 void describe_contraction(Kernel *kernel, const Plan *plan);
 const char *write_contraction(Kernel *kernel);
+
+/* Binds what a loop over the stages needs, if each has `planes` of the summed channels. */
+void bind_contraction_steps(Kernel *kernel, int planes);
+
+/* "16 H x 16 W" */
+const char *spell_tile_rows(const Kernel *kernel);
 
 #endif

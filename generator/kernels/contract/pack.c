@@ -44,6 +44,14 @@ static void add_axes(Context *cx, Packing *packing, const Node *node, Vars vars)
     }
 }
 
+Packing pack_outer_axes(Context *cx, const Task *task) {
+    const Node *node = &task->node;
+    Packing packing = {.patch_taps = choose_patch_taps(task)};
+    Vars groups = task_row_vars(task) & access_vars(node->operands[CONTRACT_WEIGHT]);
+    add_axes(cx, &packing, node, groups | (tap_vars(node) & ~packing.patch_taps));
+    return packing;
+}
+
 /* [groups, outer taps, 16-byte planes of input channels, patch taps, output channels x plane]:
  * what a stage copies is then contiguous for each plane and tap. */
 Packing pack_in_planes(const Plan *plan, const Task *task) {
@@ -51,9 +59,7 @@ Packing pack_in_planes(const Plan *plan, const Task *task) {
     const Node *node = &task->node;
     int64_t width = PLANE_BYTES / dtype_bytes(task->node.dtype);
     int k = depth_var(node);
-    Packing packing = {.patch_taps = choose_patch_taps(task)};
-    Vars groups = task_row_vars(task) & access_vars(node->operands[CONTRACT_WEIGHT]);
-    add_axes(cx, &packing, node, groups | (tap_vars(node) & ~packing.patch_taps));
+    Packing packing = pack_outer_axes(cx, task);
     const Index *plane = index_var(cx, packing.shape.rank);
     packing.reading[packing.shape.rank] = index_div(cx, index_var(cx, k), width);
     shape_append(&packing.shape, 'l', ceil_div(node->vars[k].size, width));

@@ -22,17 +22,27 @@ static int64_t reach_of(const Task *task, int tap) {
     return max64(dilation, -dilation) * (task->node.vars[tap].size - 1);
 }
 
-Patch patch_of(const Task *task, const Tiling *tiling) {
+static void add_dimension(Patch *patch, int number, const Task *task, const Tiling *tiling,
+                          int var) {
+    int tap = patch_tap_along(task, var);
+    int phases = tap < 0 ? 1 : (int)task->slides[tap].stride;
+    int rows = tiling->tile[var] + (tap < 0 ? 0 : (int)reach_of(task, tap) / phases);
+    patch->dimensions[number] = (PatchDimension){var, tap, rows, phases, patch->slots};
+    patch->slots *= rows * phases;
+}
+
+Patch patch_along(const Task *task, const Tiling *tiling, int innermost) {
     Patch patch = {.count = __builtin_popcount(task_row_vars(task)), .slots = 1};
     int number = patch.count;
-    FOR_EACH_VAR_OUTWARDS (var, task_row_vars(task)) {
-        int tap = patch_tap_along(task, var);
-        int phases = tap < 0 ? 1 : (int)task->slides[tap].stride;
-        int rows = tiling->tile[var] + (tap < 0 ? 0 : (int)reach_of(task, tap) / phases);
-        patch.dimensions[--number] = (PatchDimension){var, tap, rows, phases, patch.slots};
-        patch.slots *= rows * phases;
-    }
+    if (innermost >= 0)
+        add_dimension(&patch, --number, task, tiling, innermost);
+    FOR_EACH_VAR_OUTWARDS (var, task_row_vars(task) & ~var_set(innermost))
+        add_dimension(&patch, --number, task, tiling, var);
     return patch;
+}
+
+Patch patch_of(const Task *task, const Tiling *tiling) {
+    return patch_along(task, tiling, -1);
 }
 
 int64_t patch_tap_offset(const Task *task, const Patch *patch, int64_t number) {
@@ -62,7 +72,7 @@ void describe_patch(Kernel *kernel) {
     }
 }
 
-static const char *digit(Context *cx, const char *number, int unit, int base, int total) {
+const char *spell_digit(Context *cx, const char *number, int unit, int base, int total) {
     const char *high = unit > 1 ? format(cx, "%s / %d", number, unit) : number;
     return unit * base < total ? format(cx, "%s %% %d", high, base) : high;
 }
@@ -81,7 +91,7 @@ static const char *declare_slot(const Kernel *kernel, const Patch *patch, PatchD
         return "";
     }
     text_printf(code, "const int %s = %s + %s;\n", name, kernel->origins.names[along.var],
-                digit(cx, "slot", along.pitch, along.rows, patch->slots));
+                spell_digit(cx, "slot", along.pitch, along.rows, patch->slots));
     if (along.tap < 0)
         return format(cx, "%s < %s", name, hi);
     int64_t reach = reach_of(task, along.tap);
@@ -93,7 +103,7 @@ static const char *declare_slot(const Kernel *kernel, const Patch *patch, PatchD
     }
     const char *tap = kernel->loops[along.tap].name;
     text_printf(code, "const int %s = %s;\n", tap,
-                digit(cx, "slot", along.pitch * along.rows, along.phases, patch->slots));
+                spell_digit(cx, "slot", along.pitch * along.rows, along.phases, patch->slots));
     return format(cx, "(%s + 1 - %s) * %d + %s <= %" PRId64, name, hi, along.phases, tap, reach);
 }
 
@@ -122,7 +132,7 @@ const char *patch_row_slot(const Kernel *kernel, const Patch *patch) {
         if (tiles[along.var] == 1)
             continue;
         inner /= tiles[along.var];
-        text_join(&sum, " + ", digit(kernel->cx, "row", inner, tiles[along.var], rows));
+        text_join(&sum, " + ", spell_digit(kernel->cx, "row", inner, tiles[along.var], rows));
         if (along.pitch > 1)
             text_printf(&sum, " * %d", along.pitch);
     }

@@ -71,13 +71,12 @@ static void bind_offsets(Kernel *kernel, const Patch *patch, int pitch) {
     bind_text(&kernel->bindings, "weight_offsets", spell_numbers(kernel->cx, in_weights, count));
 }
 
-static void bind_steps(Kernel *kernel) {
+void bind_contraction_steps(Kernel *kernel, int planes) {
     const Task *task = kernel->task;
-    const ContractTiles *tiles = task->tiling.detail;
     Bindings *bindings = &kernel->bindings;
     int k = depth_var(&task->node);
     Loop depth = kernel->loops[k];
-    int64_t per_stage = tiles->planes * PLANE_BYTES / dtype_bytes(kernel->dtype);
+    int64_t per_stage = planes * PLANE_BYTES / dtype_bytes(kernel->dtype);
     Vars outer_taps = kernel_moving(kernel, tap_vars(&task->node) & ~task->packing.patch_taps);
     bind_text(bindings, "depth", depth.name);
     bind_text(bindings, "depth_lo", depth.fixed ? "" : kernel_lo(kernel, k));
@@ -93,22 +92,26 @@ static void bind_steps(Kernel *kernel) {
     bind_text(bindings, "column_end", kernel_hi(kernel, task->channel));
 }
 
+const char *spell_tile_rows(const Kernel *kernel) {
+    const int *tile = kernel->task->tiling.tile;
+    Text shape = {.cx = kernel->cx};
+    FOR_EACH_VAR (var, task_row_vars(kernel->task))
+        if (tile[var] > 1)
+            text_join(&shape, " x ",
+                      format(kernel->cx, "%d %s", tile[var], kernel->loops[var].name));
+    return shape.length ? text_string(&shape) : "one in use";
+}
+
 static const char *about(const Kernel *kernel) {
     const Task *task = kernel->task;
     const ContractTiles *tiles = task->tiling.detail;
-    Text shape = {.cx = kernel->cx};
-    FOR_EACH_VAR (var, task_row_vars(task))
-        if (task->tiling.tile[var] > 1)
-            text_join(&shape, " x ",
-                      format(kernel->cx, "%d %s", task->tiling.tile[var], kernel->loops[var].name));
     int taps = patch_tap_count(task);
     return format(
         kernel->cx,
         "A block computes %d positions (%s) by %d channels. Each of its %d stages holds %d "
         "input positions for %d tap%s: %d FLOP for each byte copied.",
-        warps_rows(tiles->warps, task->tiling.threads),
-        shape.length ? text_string(&shape) : "one in use", task->tiling.tile[task->channel],
-        tiles->stages, tiles->slots, taps, taps > 1 ? "s" : "",
+        warps_rows(tiles->warps, task->tiling.threads), spell_tile_rows(kernel),
+        task->tiling.tile[task->channel], tiles->stages, tiles->slots, taps, taps > 1 ? "s" : "",
         (int)contraction_intensity(task, kernel->dtype));
 }
 
@@ -128,7 +131,7 @@ const char *write_contraction(Kernel *kernel) {
     bind_text(bindings, "weight", first_weights(kernel));
     bind_patch_loads(kernel, &patch);
     bind_offsets(kernel, &patch, pitch);
-    bind_steps(kernel);
+    bind_contraction_steps(kernel, tiles->planes);
     bind_text(bindings, "tile_stores", kernel_tile_stores(kernel));
     return render("contract/contract.cu.in", bindings);
 }

@@ -55,6 +55,7 @@ typedef struct {
 
 #define SP_DEVICE static __device__ __forceinline__ __attribute__((unused))
 #define SP_UNROLL _Pragma("unroll")
+#define SP_UNROLL_BY_4 _Pragma("unroll 4")
 #define SP_NO_UNROLL _Pragma("unroll 1")
 
 /* Declares `name`, the block's dynamic shared memory. */
@@ -238,6 +239,10 @@ SP_DEVICE float sp_min_nan(float a, float b) {
  * and the arrays stay in registers. */
 
 SP_DEVICE float sp_shuffle_xor(float value, int mask) {
+    return __shfl_xor_sync(0xffffffffU, value, mask);
+}
+
+SP_DEVICE double sp_shuffle_xor_f64(double value, int mask) {
     return __shfl_xor_sync(0xffffffffU, value, mask);
 }
 

@@ -53,6 +53,7 @@ SP_DEVICE int sp_warp_index(void) {
 SP_DEVICE int sp_thread_here(void) {
     int thread;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    __builtin_assume(thread >= 0 && thread < 1024);
     return thread;
 }
 
@@ -85,6 +86,12 @@ SP_DEVICE void sp_barrier_init(uint32_t barrier, int arrivals) {
 
 SP_DEVICE void sp_barrier_arrive(uint32_t barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* One arrival for the whole warp, by its first lane. */
+SP_DEVICE void sp_warp_arrive(uint32_t barrier) {
+    if ((sp_thread_here() & 31) == 0)
+        sp_barrier_arrive(barrier);
 }
 
 SP_DEVICE void sp_barrier_arrive_expecting(uint32_t barrier, int bytes) {

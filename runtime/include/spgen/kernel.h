@@ -169,6 +169,32 @@ SP_DEVICE float sp_group_max(float value, int threads) {
     return value;
 }
 
+/* With weights that are packed for wgmma, a lane has channels 8 (lane % 4) + c of a row, for the c
+ * whose c % 32 is below 8. This is where such a channel lies among the row's sums. */
+SP_DEVICE int sp_sum_index(int c) {
+    return c / 32 * 16 + c % 8 / 2 * 4 + c % 2;
+}
+
+/* Adds up the vectors of the eight lanes with one lane % 4. Each gets element lane / 4 of the sum:
+ * in each round it keeps half of its elements, and hands its partner the others. */
+#define SP_DEFINE_SUM_COLUMNS(T, shuffle)                                                          \
+    SP_DEVICE sp_##T sp_sum_columns_##T(sp_##T v[8], int lane) {                                   \
+        SP_UNROLL                                                                                  \
+        for (int round = 0; round < 3; round++) {                                                  \
+            const int half = 4 >> round;                                                           \
+            const bool upper = lane & 4 * half;                                                    \
+            SP_UNROLL                                                                              \
+            for (int i = 0; i < half; i++) {                                                       \
+                const sp_##T low = v[i], high = v[i + half];                                       \
+                v[i] = (upper ? high : low) + shuffle(upper ? low : high, 4 * half);               \
+            }                                                                                      \
+        }                                                                                          \
+        return v[0];                                                                               \
+    }
+SP_DEFINE_SUM_COLUMNS(f32, sp_shuffle_xor)
+SP_DEFINE_SUM_COLUMNS(f64, sp_shuffle_xor_f64)
+#undef SP_DEFINE_SUM_COLUMNS
+
 /* The f32 twin of sp_mma_shared_T: the same accumulators, by FMA, on rows of four floats. Here a
  * thread passes the rows that it multiplies itself: a_rows[2 * i + half], and b_row for its two
  * columns of the first tile. */

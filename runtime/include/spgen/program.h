@@ -78,7 +78,8 @@ typedef enum {
     SP_DIVISOR,     /* sp_divisor: likewise */
     SP_FLOAT,       /* float: likewise */
     SP_DOUBLE,      /* double: likewise */
-    SP_ACCUMULATE   /* int: whether weight gradients are added to what the caller holds */
+    SP_ACCUMULATE,  /* int: whether weight gradients are added to what the caller holds */
+    SP_TILES /* int: how many there are. Such a kernel gets a block for each multiprocessor. */
 } sp_field_kind;
 
 typedef struct {

@@ -9,7 +9,7 @@
 enum { MATRIX_BYTES = 8 * 16 };
 
 typedef struct {
-    float value, result;
+    double value, result;
     int mask;
 } shuffle_request;
 
@@ -51,7 +51,7 @@ static void run_shuffle(void *const requests[WARP_SIZE]) {
     }
 }
 
-float sp_sim_shuffle_xor(int line, float value, int mask) {
+double sp_sim_shuffle_xor(int line, double value, int mask) {
     static const meeting kind = {.name = "sp_shuffle_xor", .run = run_shuffle};
     shuffle_request request = {.value = value, .mask = mask};
     sim_meet(&kind, line, &request);

@@ -79,6 +79,7 @@ static void append_field(const sp_launch *launch, sp_field field, sp_view *view,
     case SP_DIVISOR: APPEND(sp_divisor, sp_divisor_of((int64_t)step->sizes[field.of])); break;
     case SP_FLOAT: APPEND(float, (float)step->sizes[field.of]); break;
     case SP_DOUBLE: APPEND(double, step->sizes[field.of]); break;
+    case SP_TILES: APPEND(int, (int)launch->tiles); break;
     case SP_ACCUMULATE: APPEND(int, launch->call->accumulate); break;
     }
 }

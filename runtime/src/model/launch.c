@@ -38,11 +38,20 @@ int sp_free_multiprocessors(const sp_call *call, cudaStream_t stream) {
     return (int)sp_max(model->multiprocessors - taken, 1);
 }
 
+/* A kernel that is told the number of tiles loops over them. */
+static int64_t count_blocks(const sp_launch *about, cudaStream_t stream) {
+    const sp_kernel *kernel = about->step->kernel;
+    for (int i = 0; i < kernel->field_count; i++)
+        if (kernel->fields[i].kind == SP_TILES)
+            return sp_min(about->tiles, sp_free_multiprocessors(about->call, stream));
+    return about->tiles;
+}
+
 static sp_status launch(const sp_launch *about, cudaStream_t stream) {
     const sp_kernel *kernel = about->step->kernel;
     sp_arguments arguments;
     SP_TRY(sp_fill_arguments(about, &arguments));
-    dim3 grid = {(unsigned)about->tiles, 1, 1};
+    dim3 grid = {(unsigned)count_blocks(about, stream), 1, 1};
     dim3 block = {(unsigned)kernel->threads, 1, 1};
     return SP_CUDA(cudaLaunchKernel(kernel->entry, grid, block, (void *[]){arguments.bytes},
                                     (size_t)kernel->shared_bytes, stream));

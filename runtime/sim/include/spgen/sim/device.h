@@ -22,6 +22,7 @@
 
 #define SP_DEVICE static inline __attribute__((unused))
 #define SP_UNROLL
+#define SP_UNROLL_BY_4
 #define SP_NO_UNROLL
 #define SP_SHARED_MEMORY(name) unsigned char *name = sp_sim_place.shared
 
@@ -33,7 +34,8 @@
 /* Lines tell calls apart. Return addresses would not: optimisers duplicate and merge calls. */
 #define __syncthreads() sp_sim_sync_block(__LINE__)
 #define __syncwarp() sp_sim_sync_warp(__LINE__)
-#define sp_shuffle_xor(...) sp_sim_shuffle_xor(__LINE__, __VA_ARGS__)
+#define sp_shuffle_xor(...) ((float)sp_sim_shuffle_xor(__LINE__, __VA_ARGS__))
+#define sp_shuffle_xor_f64(...) sp_sim_shuffle_xor(__LINE__, __VA_ARGS__)
 #define sp_ldmatrix(...) sp_sim_ldmatrix(__LINE__, false, __VA_ARGS__)
 #define sp_ldmatrix_trans(...) sp_sim_ldmatrix(__LINE__, true, __VA_ARGS__)
 #define sp_mma_f16(...) sp_sim_mma(__LINE__, SP_SIM_F16, __VA_ARGS__)

@@ -15,6 +15,8 @@
 
 #define sp_barrier_init(barrier, count) sp_sim_barrier_init(__LINE__, #barrier, barrier, count)
 #define sp_barrier_arrive(barrier) sp_sim_barrier_arrive(__LINE__, #barrier, barrier, 0)
+#define sp_warp_arrive(barrier)                                                                    \
+    (threadIdx.x % 32 ? (void)0 : sp_sim_barrier_arrive(__LINE__, #barrier, barrier, 0))
 #define sp_barrier_arrive_expecting(barrier, bytes)                                                \
     sp_sim_barrier_arrive(__LINE__, #barrier, barrier, bytes)
 #define sp_barrier_wait(barrier, parity) sp_sim_barrier_wait(__LINE__, #barrier, barrier, parity)

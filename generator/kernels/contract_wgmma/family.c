@@ -1,0 +1,43 @@
+#include "kernels/contract_wgmma/contract_wgmma.h"
+
+/* A hint cuts channels where it likes, and a stage's weights cannot be cut. With very few output
+ * channels, most of a product would be padding. */
+static bool applies(const Plan *plan, const Task *task) {
+    const Node *node = &task->node;
+    if (node->kind != NODE_CONTRACT || !takes_wgmma(plan, task))
+        return false;
+    const Access *weight = node->operands[CONTRACT_WEIGHT];
+    bool packed_at_load =
+        weight->tensor->role == TENSOR_WEIGHT || weight->tensor->phase == PHASE_SETUP;
+    return packed_at_load && node->hint.kind == HINT_NONE &&
+           node->vars[task->channel].size > COLUMN_BLOCK / 2 &&
+           (task_row_vars(task) & ~access_vars(weight));
+}
+
+static bool takes_epilogue(const Plan *plan, const Task *task, const Task *map) {
+    return task->node.vars[task->channel].size <= MAX_COLUMNS || has_no_row_sum(plan, task, map);
+}
+
+static Assessment assess(const Plan *plan, const Task *task) {
+    const WgmmaTiles *tiles = task->tiling.detail;
+    int rows = PRODUCT_ROWS * tiles->products * (tiles->shared < 0 ? 1 : CONSUMERS);
+    int columns = task->tiling.tile[task->channel];
+    double weights = (double)patch_tap_count(task) * columns;
+    return (Assessment){.tiles = format(plan->cx, "%d x %d tile %s, %d stages", rows, columns,
+                                        tiles->shared < 0 ? "in turns" : "shared", tiles->stages),
+                        .flops_per_byte =
+                            rows * weights / (patch_of(task, &task->tiling).slots + weights)};
+}
+
+const Family contract_wgmma_family = {.name = "contract_wgmma",
+                                      .header = "spgen/hopper.h",
+                                      .applies = applies,
+                                      .takes_epilogue = takes_epilogue,
+                                      .pack = pack_for_wgmma,
+                                      .channel_grain = COLUMN_BLOCK,
+                                      .takes_moments = true,
+                                      .takes_holes = true,
+                                      .tile = tile_on_wgmma,
+                                      .assess = assess,
+                                      .describe = describe_on_wgmma,
+                                      .write = write_on_wgmma};

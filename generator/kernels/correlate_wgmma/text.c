@@ -1,0 +1,120 @@
+/* The key of a weight gradient on wgmma, and what its template needs. */
+#include "kernels/correlate_wgmma/correlate_wgmma.h"
+
+void describe_wgmma_correlation(Kernel *kernel, const Plan *plan) {
+    const CorrelatePatch *patch = kernel->task->tiling.detail;
+    (void)plan;
+    kernel_trait(kernel, "stages", patch->stages);
+    kernel_trait(kernel, "down_dilation", patch->down.dilation);
+    kernel_trait(kernel, "across_dilation", patch->across.dilation);
+    kernel_fact(kernel, "taps %d and %d, parts along %d", patch->down.tap, patch->across.tap,
+                kernel->task->parts.var);
+}
+
+/* A patch's number has a digit for each summed variable. Counting on from the block's first patch,
+ * with carries, keeps division out of the main loop. */
+static void bind_patches(Kernel *kernel) {
+    Context *cx = kernel->cx;
+    const Task *task = kernel->task;
+    Vars vars = kernel_moving(kernel, summed_vars(&task->node));
+    Text count = {.cx = cx};
+    const char *faster = "";
+    Items digits = {0};
+    FOR_EACH_VAR_OUTWARDS (var, vars) {
+        int tile = (int)max64(task->tiling.tile[var], 1);
+        const char *name = kernel->loops[var].name;
+        const char *length = kernel_length(kernel, var);
+        const char *next = kernel->loops[var].fixed
+                               ? "0"
+                               : format(cx, "sp_next_tile(&digits, args.%s, %d)", name, tile);
+        Bindings *digit = add_item(cx, &digits);
+        name = tile > 1 ? format(cx, "%s0", name) : name;
+        bind_text(digit, "var", name);
+        bind_text(digit, "start", next);
+        bind_text(digit, "lo", kernel_lo(kernel, var));
+        bind_text(digit, "hi", kernel_hi(kernel, var));
+        bind_text(digit, "faster", faster);
+        bind_number(digit, "tile", tile);
+        bind_number(digit, "slowest", var == first_var(vars));
+        text_join(&count, " * ",
+                  tile > 1 ? format(cx, "((%s + %d) / %d)", length, tile - 1, tile) : length);
+        faster = name;
+    }
+    bind_items(&kernel->bindings, "digits", digits);
+    bind_share_of(kernel, text_string(&count), false);
+}
+
+/* The input is read as the first tap reads it, at `reach` more positions than the gradient. */
+static void bind_copy(Kernel *kernel, Bindings *copy, int operand) {
+    Context *cx = kernel->cx;
+    const Task *task = kernel->task;
+    const CorrelatePatch *patch = task->tiling.detail;
+    const PatchAxis axes[] = {patch->down, patch->across};
+    bool is_input = operand == CORRELATE_INPUT;
+    Point point = kernel->point;
+    const char *inside = "";
+    for (const PatchAxis *axis = axes; axis < axes + COUNT_OF(axes); axis++) {
+        const char *reach = is_input ? format(cx, " + %d", axis->dilation * (axis->taps - 1)) : "";
+        point.names[axis->tap] = NULL;
+        inside = both(
+            cx, inside,
+            format(cx, "%s < %s%s", point.names[axis->var], kernel_hi(kernel, axis->var), reach));
+    }
+    int var = task->operand_channel[operand];
+    Loop loop = kernel->loops[var];
+    int tile = task->tiling.tile[var];
+    Reference from = kernel_reference(kernel, task->node.operands[operand], &point);
+    bind_number(copy, "is_input", is_input);
+    bind_text(copy, "channel", loop.name);
+    bind_text(copy, "channel_hi", !loop.fixed || loop.size % tile ? kernel_hi(kernel, var) : "");
+    bind_number(copy, "planes", tile / VECTOR_WIDTH);
+    bind_number(copy, "width", is_input ? patch->across.slots : PRODUCT_DEPTH);
+    bind_number(copy, "slots",
+                is_input ? patch->down.slots * patch->across.slots : LINES * PRODUCT_DEPTH);
+    bind_text(copy, "inside", both(cx, inside, from.inside));
+    bind_text(copy, "address", from.address);
+}
+
+static void bind_stores(Kernel *kernel) {
+    const Task *task = kernel->task;
+    const CorrelatePatch *patch = task->tiling.detail;
+    Bindings *bindings = &kernel->bindings;
+    Point offsets = {0};
+    offsets.names[task->operand_channel[CORRELATE_GRADIENT]] = "warp % 4 * 16 + lane / 2";
+    offsets.names[patch->down.tap] = "warp / 4";
+    offsets.names[patch->across.tap] = "tap";
+    bind_text(bindings, "row_vars",
+              kernel_safe_row(kernel, task_row_vars(task), kernel_store_vars(kernel), &offsets));
+    bind_text(bindings, "epilogue",
+              kernel_epilogue(
+                  kernel, render_part("correlate_wgmma/correlate_wgmma.cu.in", "raw", bindings)));
+}
+
+const char *write_wgmma_correlation(Kernel *kernel) {
+    const Task *task = kernel->task;
+    const CorrelatePatch *patch = task->tiling.detail;
+    Bindings *bindings = &kernel->bindings;
+    Items copies = {0};
+    bind_text(
+        bindings, "about",
+        format(kernel->cx,
+               "A block sums %d filters by %d channels of %d x %d taps, on wgmma. Each of its %d "
+               "stages holds %d x %d positions.",
+               PRODUCT_ROWS, task->tiling.tile[task->channel], patch->down.taps, patch->across.taps,
+               patch->stages, LINES, PRODUCT_DEPTH));
+    bind_text(bindings, "origins", kernel_origins(kernel, "blockIdx.x"));
+    bind_text(bindings, "down", kernel->loops[patch->down.var].name);
+    bind_text(bindings, "across", kernel->loops[patch->across.var].name);
+    bind_number(bindings, "columns", task->tiling.tile[task->channel]);
+    bind_number(bindings, "lines", LINES);
+    bind_number(bindings, "taps", patch->across.taps);
+    bind_number(bindings, "patch_width", patch->across.slots);
+    bind_number(bindings, "gradient_pitch", odd_pitch(LINES * PRODUCT_DEPTH));
+    bind_number(bindings, "input_pitch", odd_pitch(patch->down.slots * patch->across.slots));
+    bind_patches(kernel);
+    for (int operand = 0; operand < task->node.operand_count; operand++)
+        bind_copy(kernel, add_item(kernel->cx, &copies), operand);
+    bind_items(bindings, "copies", copies);
+    bind_stores(kernel);
+    return render("correlate_wgmma/correlate_wgmma.cu.in", bindings);
+}
