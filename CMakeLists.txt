@@ -11,12 +11,12 @@ set(SPGEN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize: address,undef
 set(SPGEN_SPECS_DIR "${PROJECT_SOURCE_DIR}/specs" CACHE INTERNAL "")
 
 list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
-if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
-  include(Wheel)
-endif()
 include(GNUInstallDirs)
 include(SpgenAddLibrary)
 include(BuildSettings)
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  include(Wheel)
+endif()
 include(Dependencies)
 
 add_subdirectory(runtime/sim)

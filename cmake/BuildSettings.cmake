@@ -16,6 +16,10 @@ if(SPGEN_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Werror>")
 endif()
 
+# For the shared libraries of the Python package; see python/library.c.
+set(SPGEN_PACKAGE_LINK_OPTIONS
+  "LINKER:-Bsymbolic,--wrap=stdin,--version-script=${PROJECT_SOURCE_DIR}/python/exports.map")
+
 set(SPGEN_SANITIZE_FLAGS "")
 if(SPGEN_SANITIZE)
   set(SPGEN_SANITIZE_FLAGS

@@ -10,15 +10,19 @@ set(SPGEN_UNBOUND_RUNTIME ON)
 option(SPGEN_FETCH_LIBRARIES "Build libyaml and Jansson, even if the system has them" OFF)
 include(FetchContent)
 
-# Gives NAME::NAME the system's static library. If there is none, it builds the target TARGET from
-# the release at URL.
+# Gives NAME::NAME the system's static library, if that can become part of a shared one. Otherwise
+# it builds the target TARGET from the release at URL.
 function(link_statically name header target url sha256)
   find_path(${name}_INCLUDE_DIR ${header})
   find_library(${name}_LIBRARY lib${target}.a)
   if(${name}_INCLUDE_DIR AND ${name}_LIBRARY AND NOT SPGEN_FETCH_LIBRARIES)
-    return()
+    try_compile(links "${PROJECT_BINARY_DIR}/try_${name}" "${PROJECT_SOURCE_DIR}/python/library.c"
+      LINK_OPTIONS ${SPGEN_PACKAGE_LINK_OPTIONS}
+      LINK_LIBRARIES -shared -Wl,--whole-archive "${${name}_LIBRARY}" -Wl,--no-whole-archive)
+    if(links)
+      return()
+    endif()
   endif()
-  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
   foreach(option IN ITEMS BUILD_TESTING JANSSON_BUILD_DOCS JANSSON_EXAMPLES JANSSON_INSTALL)

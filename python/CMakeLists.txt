@@ -13,11 +13,9 @@ add_custom_target(spgen_python)
 # One library for each kind of device. They define the same names, so each keeps to its own.
 function(add_package_library name)
   set(library spgen_python_${name})
-  file(CONFIGURE OUTPUT empty.c CONTENT "typedef int all_comes_from_libraries;\n")
-  add_library(${library} SHARED "${CMAKE_CURRENT_BINARY_DIR}/empty.c")
+  add_library(${library} SHARED library.c)
   spgen_link_whole(${library} PRIVATE ${ARGN} spgen_generator_sealed spgen_files)
-  target_link_options(${library} PRIVATE
-    "LINKER:-Bsymbolic,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+  target_link_options(${library} PRIVATE ${SPGEN_PACKAGE_LINK_OPTIONS})
   set_target_properties(${library} PROPERTIES
     OUTPUT_NAME spgen_${name} LIBRARY_OUTPUT_DIRECTORY "${package}/lib$<0:>")
   add_dependencies(spgen_python ${library})
