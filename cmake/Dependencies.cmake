@@ -12,7 +12,7 @@ if(SPGEN_MPI)
   endif()
 endif()
 if(NOT SPGEN_HAVE_MPI)
-  message(STATUS "spgen: no MPI, so the commands run one rank, and programs join by an id")
+  message(STATUS "spgen: no MPI, so the commands start ranks on one host, and programs join by an id")
 endif()
 
 set(SPGEN_HAVE_CUDA OFF)
