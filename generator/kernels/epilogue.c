@@ -200,11 +200,13 @@ const char *kernel_epilogue(Kernel *kernel, const char *raw) {
 
 /* A store would round its value anyway. If it takes the rounded one, the other need not be kept. */
 static void store_rounded_values(const Kernel *kernel, Stored *stored) {
-    for (int i = 0; i < stored->count; i++)
+    for (int i = 0; i < stored->count; i++) {
+        DType dtype = kernel->task->node.stores[i].access->tensor->dtype;
+        const Expr *rounded = expr_as_stored(kernel->cx, stored->values[i], dtype);
         FOR_EACH (expr, stored->exprs)
-            if ((*expr)->kind == EXPR_ROUND && (*expr)->args[0] == stored->values[i] &&
-                kernel->task->node.stores[i].access->tensor->dtype == kernel->dtype)
-                stored->values[i] = *expr;
+            if (*expr == rounded)
+                stored->values[i] = rounded;
+    }
 }
 
 /* The last value through which all uses of the raw one pass, which can therefore take its place. */
