@@ -76,7 +76,8 @@ typedef enum {
     /* Its raw result sums operands[0] * operands[1]: convolutions and linear layers. The free
      * variable C is the output channel, and the last summed variable the input channel. Each other
      * summed variable is a tap: it appears in operands[0] only as stride * v + dilation * tap +
-     * offset for one free variable v, under any padding. operands[1] derives from weights alone. */
+     * offset for one free variable v, under any padding. operands[1] is repacked for it, at load if
+     * it is a weight. It may vary along other free variables: groups, or a batch. */
     NODE_CONTRACT,
     /* Its raw result sums operands[0] * operands[1] over positions: the gradient of a contraction's
      * weight. The free variable 'o' indexes the channels of operands[0], and C those of

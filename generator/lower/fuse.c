@@ -118,7 +118,8 @@ static void inline_views(Plan *plan, Task *task) {
         const Expr *load =
             through_view(plan->cx, expr_load(plan->cx, task->node.operands[i], 0), &scope);
         int along = task->operand_channel[i];
-        if (load->value == 0 &&
+        bool packed = i == CONTRACT_WEIGHT && task->packing.done;
+        if (load->value == 0 && !packed &&
             (along < 0 || access_pattern(load->access, along) == VECTOR_CONTIGUOUS))
             task->node.operands[i] = load->access;
     }

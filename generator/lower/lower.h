@@ -7,6 +7,7 @@
 
 void import_nodes(Plan *plan);
 void align_operands(Plan *plan);
+void pack_activations(Plan *plan);
 void time_stream(Plan *plan);
 void fuse_tasks(Plan *plan);
 void settle_stream(Plan *plan);

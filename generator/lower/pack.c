@@ -1,4 +1,5 @@
-/* Weights are laid out at load in the order that their kernel reads them. */
+/* Weights are laid out at load in the order that their kernel reads them. So, in each pass, is the
+ * second factor of a product of activations. */
 #include "lower/lower.h"
 
 static void pack(Plan *plan, Task *task) {
@@ -18,16 +19,38 @@ static void pack(Plan *plan, Task *task) {
         task_result(plan, *packer)->packing.whole_rows = packing.whole_rows;
         plan_append(plan, *packer);
     }
+    task->packing.done = true;
     task->packing.patch_taps = packing.patch_taps;
     task->node.operands[CONTRACT_WEIGHT] =
         access_at(cx, task_result(plan, *packer)->tensor, packing.reading);
     task_refresh(plan, task);
 }
 
+static bool depends_on_input(const bool *known, const Access *read) {
+    return read->tensor->role == TENSOR_INPUT || known[read->tensor->id];
+}
+
+/* These copies come early, so that they are streamed and fused like any other map. */
+void pack_activations(Plan *plan) {
+    TaskList tasks = plan_take_tasks(plan);
+    bool *from_input = NEW_ARRAY(plan->cx, bool, plan->buffers.count);
+    FOR_EACH (entry, tasks) {
+        Task *task = *entry;
+        FOR_EACH (read, task->reads)
+            for (int i = 0; i < task->node.store_count; i++)
+                from_input[task->node.stores[i].access->tensor->id] |=
+                    depends_on_input(from_input, *read);
+        if (task_family(plan, task)->pack &&
+            depends_on_input(from_input, task->node.operands[CONTRACT_WEIGHT]))
+            pack(plan, task);
+        plan_append(plan, task);
+    }
+}
+
 void pack_weights(Plan *plan) {
     TaskList tasks = plan_take_tasks(plan);
     FOR_EACH (task, tasks) {
-        if (task_family(plan, *task)->pack)
+        if (task_family(plan, *task)->pack && !(*task)->packing.done)
             pack(plan, *task);
         plan_append(plan, *task);
     }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/common/arguments.h"
+#include "ops/common/functions.h"
 #include "ops/common/pointwise.h"
 
 static const Expr *input(const Layer *layer) {
@@ -18,13 +19,11 @@ static Tensor *lower_primitive(Layer *layer) {
 }
 
 static Tensor *lower_silu(Layer *layer) {
-    const Expr *x = input(layer);
-    return result(layer, times(layer->cx, x, expr_unary(layer->cx, EXPR_SIGMOID, x)));
+    return result(layer, silu_of(layer->cx, input(layer)));
 }
 
-/* The zero comes first, to win the tie: the gradient at 0 is 0. */
 static Tensor *lower_relu(Layer *layer) {
-    return result(layer, expr_binary(layer->cx, EXPR_MAX, expr_const(layer->cx, 0), input(layer)));
+    return result(layer, relu_of(layer->cx, input(layer)));
 }
 
 static Tensor *lower_leaky_relu(Layer *layer) {
@@ -46,8 +45,7 @@ static Tensor *lower_gelu(Layer *layer) {
         const Expr *bent = shifted(cx, scaled(cx, times(cx, x, x), 0.044715 * slope), slope);
         return result(layer, times(cx, x, expr_unary(cx, EXPR_SIGMOID, times(cx, x, bent))));
     }
-    const Expr *erf = expr_unary(cx, EXPR_ERF, scaled(cx, x, M_SQRT1_2));
-    return result(layer, times(cx, scaled(cx, x, 0.5), shifted(cx, erf, 1)));
+    return result(layer, gelu_of(cx, x));
 }
 
 static Tensor *lower_clamp(Layer *layer) {

@@ -1,14 +1,25 @@
-/* Group norm. Each channel is first summed over positions, which may cross ranks; a small window
- * then combines the channels of a group, and leaves the result with each of them. */
+/* Group and instance norm. Each channel is first summed over positions, which may cross ranks; a
+ * small window then combines the channels of a group, and the positions of a segment, and leaves
+ * the result with each of them. */
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "ops/common/arguments.h"
 #include "ops/common/pointwise.h"
+
+enum { BY_GROUP, BY_CHANNEL };
+
+/* An axis is cut after `first` positions, and then after each `step`. */
+typedef struct {
+    char letter;
+    int64_t first, step;
+} Segments;
 
 typedef struct {
     Tensor *x, *weight, *bias; /* the last two may be NULL */
     Tensor *mean, *rstd;
-    const char *over;
+    const char *over; /* without the axes that have segments */
+    LIST(Segments) segments;
     Shape channels; /* x without `over` */
     int64_t width;  /* the channels of a group */
     double share;   /* of one element in its group */
@@ -22,6 +33,36 @@ static Node *sum_over_positions(Graph *graph, const Norm *norm, Place *place) {
     return node;
 }
 
+/* The positions of one segment, in a window. */
+typedef struct {
+    const Index *back;   /* counts from the segment's end, which is as far as a stream must wait */
+    const Index *length; /* were it not cut short */
+    const Index *count;
+} Members;
+
+/* Moves the place to each position of its own segment. */
+static Members visit_segment(Graph *graph, Node *node, const Segments *segments, Place *place) {
+    Context *cx = graph->cx;
+    int64_t size = node->vars[node_find_var(node, segments->letter)].size;
+    int64_t first = segments->first;
+    int64_t step = segments->step;
+    bool ragged = size < first || (size - first) % step;
+    const Index *past = index_affine(cx, place_get(place, segments->letter), 1, step - first);
+    const Index *number =
+        index_clamp(cx, index_div(cx, past, step), first > step ? 0 : -UNBOUNDED, UNBOUNDED);
+    const Index *end = index_affine(cx, number, step, first);
+    Members members = {
+        .back = node_add_var(graph, node, (char)('r' + node->var_count - node->free_count),
+                             max64(first, step)),
+        .length = index_affine(cx, index_clamp(cx, number, -UNBOUNDED, 2), step - first, first)};
+    const Index *lost = index_clamp(cx, index_affine(cx, end, 1, -size), 0, UNBOUNDED);
+    members.count = ragged ? index_combine(cx, 1, members.length, -1, lost) : members.length;
+    const Index *position = index_combine(cx, 1, index_affine(cx, end, 1, -1), -1, members.back);
+    place_set(place, segments->letter,
+              index_within(cx, position, first < step ? 0 : -UNBOUNDED, ragged ? size : UNBOUNDED));
+    return members;
+}
+
 /* Gives the means of two per-channel sums over the group, each times `weight` if there is one. */
 static Node *mean_over_group(Graph *graph, const Norm *norm, Tensor *const sums[2], Tensor *weight,
                              const Expr *means[2]) {
@@ -31,10 +72,18 @@ static Node *mean_over_group(Graph *graph, const Norm *norm, Tensor *const sums[
     const Index *group = index_div(cx, place_get(&place, 'C'), norm->width);
     const Index *member = node_add_var(graph, node, 'i', norm->width);
     place_set(&place, 'C', index_combine(cx, norm->width, group, 1, member));
+    Members members[MAX_SPEC_AXES];
+    for (int i = 0; i < norm->segments.count; i++)
+        members[i] = visit_segment(graph, node, &norm->segments.items[i], &place);
     for (int i = 0; i < 2; i++) {
         const Expr *sum = place_load(&place, sums[i]);
         sum = weight ? times(cx, sum, place_load(&place, weight)) : sum;
+        for (const Members *each = members; each < members + norm->segments.count; each++)
+            sum = only_if(cx, EXPR_LESS, expr_index(cx, each->back), expr_index(cx, each->length),
+                          sum);
         means[i] = averaged(cx, node_fold(cx, node, sum), norm->share);
+        for (const Members *each = members; each < members + norm->segments.count; each++)
+            means[i] = divided(cx, means[i], expr_index(cx, each->count));
     }
     return node;
 }
@@ -109,17 +158,37 @@ static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
         tape_add(tape, norm->x, input_gradient(tape, norm, gradient, sums));
 }
 
+static void read_segments(const Layer *layer, Norm *norm) {
+    const Keys *keys = layer->keys;
+    const char *letters = key_tree(keys, "segments") ? layer_keyed_axes(layer, "segments") : "";
+    for (; *letters; letters++) {
+        Value value = layer_keyed_value(layer, "segments", *letters);
+        bool pair = value.kind == VALUE_LIST && value.count == 2;
+        const char *found = strchr(norm->over, *letters);
+        if (!found)
+            key_fail(keys, "segments", "%c is not among the axes of 'over', %s", *letters,
+                     norm->over);
+        Segments segments = {
+            *letters, key_whole_in(keys, "segments", pair ? value.items[0] : value, 1, MAX_WINDOW),
+            key_whole_in(keys, "segments", pair ? value.items[1] : value, 1, MAX_WINDOW)};
+        PUSH(layer->cx, norm->segments, segments);
+        norm->over = format(layer->cx, "%.*s%s", (int)(found - norm->over), norm->over, found + 1);
+    }
+}
+
 static Norm read_norm(const Layer *layer) {
     int64_t channels = layer_channels(layer);
-    int64_t groups = key_count(layer->keys, "num_groups", NO_DEFAULT);
+    bool by_group = layer->op->variant == BY_GROUP;
+    int64_t groups = by_group ? key_count(layer->keys, "num_groups", NO_DEFAULT) : channels;
     Norm norm = {.x = layer->x, .over = layer_over(layer, 0)};
     if (strchr(norm.over, 'C'))
         key_fail(layer->keys, "over", "'over' lists the axes besides C, which is cut into groups");
+    read_segments(layer, &norm);
     norm.channels = shape_without(&layer->x->shape, norm.over);
     norm.width = layer_divide(layer, "num_groups", groups, "the channels", channels);
     norm.share = (double)shape_elements(&norm.channels) /
                  ((double)shape_elements(&layer->x->shape) * (double)norm.width);
-    if (key_flag(layer->keys, "affine", true)) {
+    if (key_flag(layer->keys, "affine", by_group)) {
         norm.weight = layer_vector(layer, "weight", channels);
         norm.bias = layer_vector(layer, "bias", channels);
     }
@@ -139,10 +208,21 @@ static Tensor *lower(Layer *layer) {
     return tape_record(layer->tape, result, adjoint, &norm, sizeof norm);
 }
 
-static const Key keys[] = {
+static const Key group_keys[] = {
     {"num_groups", KEY_WHOLE, .required = true, .help = "the number of groups of channels"},
     {"eps", KEY_NUMBER, .help = "added under the root; by default 1e-5"},
     {"affine", KEY_FLAG, .help = "whether there are a weight and a bias; by default true"},
+    OVER_ALL_KEY,
+    {"segments", KEY_BY_AXIS,
+     .help = "normalises runs of an axis apart: their length, or [first, others]"},
+    WEIGHT_NAME_KEY,
+    BIAS_NAME_KEY,
+    {0},
+};
+
+static const Key instance_keys[] = {
+    {"eps", KEY_NUMBER, .help = "added under the root; by default 1e-5"},
+    {"affine", KEY_FLAG, .help = "whether there are a weight and a bias; by default false"},
     OVER_ALL_KEY,
     WEIGHT_NAME_KEY,
     BIAS_NAME_KEY,
@@ -150,6 +230,9 @@ static const Key keys[] = {
 };
 
 const Op group_norm_ops[] = {
-    {"group_norm", lower, keys, .help = "normalises groups of channels over all their positions"},
+    {"group_norm", lower, group_keys,
+     .help = "normalises groups of channels over all their positions", .variant = BY_GROUP},
+    {"instance_norm", lower, instance_keys, .help = "normalises each channel over its positions",
+     .variant = BY_CHANNEL, .aliases = {"instance_norm1d", "instance_norm2d", "instance_norm3d"}},
     {0},
 };

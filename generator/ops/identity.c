@@ -10,12 +10,10 @@ static Tensor *lower_identity(Layer *layer) {
 
 static Tensor *lower_rename(Layer *layer) {
     const char *axes = key_letters(layer->keys, "axes");
-    View view = view_of(layer->cx, layer->x);
-    if ((int)strlen(axes) != view.shape.rank)
+    if ((int)strlen(axes) != layer->x->shape.rank)
         key_fail(layer->keys, "axes", "'axes' needs a letter for each axis of %s, not '%s'",
-                 shape_text(layer->cx, &view.shape), axes);
-    memcpy(view.shape.axes, axes, strlen(axes) + 1);
-    return view_apply(layer->tape, &view);
+                 shape_text(layer->cx, &layer->x->shape), axes);
+    return view_renamed(layer->tape, layer->x, axes);
 }
 
 static Tensor *copy_of(const Layer *layer, Tensor *source, Hint hint) {

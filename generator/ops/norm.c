@@ -49,15 +49,19 @@ static Tensor *lower_batch_norm(Layer *layer) {
     Tensor *mean = statistic(layer, "running_mean");
     Place channel = place_in(cx, &mean->shape);
     const Expr *variance = place_load(&channel, statistic(layer, "running_var"));
-    const Expr *weight = place_load(&channel, layer_vector(layer, "weight", mean->shape.size[0]));
-    const Expr *spread = expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, layer_eps(layer, 1e-5)));
-    Tensor *gain = pointwise(layer->tape, &mean->shape, DTYPE_F32, times(cx, weight, spread));
+    bool affine = key_flag(layer->keys, "affine", true);
+    int64_t channels = mean->shape.size[0];
+    const Expr *factor = expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, layer_eps(layer, 1e-5)));
+    if (affine)
+        factor = times(cx, place_load(&channel, layer_vector(layer, "weight", channels)), factor);
+    Tensor *gain = pointwise(layer->tape, &mean->shape, DTYPE_F32, factor);
 
     Place place = place_in(cx, &layer->x->shape);
-    const Expr *bias = place_load(&place, layer_vector(layer, "bias", mean->shape.size[0]));
     const Expr *centred = minus(cx, place_load(&place, layer->x), place_load(&place, mean));
-    return pointwise(layer->tape, &layer->x->shape, layer->graph->dtype,
-                     plus(cx, times(cx, centred, place_load(&place, gain)), bias));
+    const Expr *value = times(cx, centred, place_load(&place, gain));
+    if (affine)
+        value = plus(cx, value, place_load(&place, layer_vector(layer, "bias", channels)));
+    return pointwise(layer->tape, &layer->x->shape, layer->graph->dtype, value);
 }
 
 static const Key row_keys[] = {
@@ -72,6 +76,7 @@ static const Key row_keys[] = {
 
 static const Key batch_keys[] = {
     {"eps", KEY_NUMBER, .help = "added under the root; by default 1e-5"},
+    {"affine", KEY_FLAG, .help = "whether there are a weight and a bias; by default true"},
     WEIGHT_NAME_KEY,
     BIAS_NAME_KEY,
     {0},

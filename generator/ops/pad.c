@@ -1,4 +1,6 @@
 /* Padding as a layer of its own. */
+#include <math.h>
+
 #include "base/arithmetic.h"
 #include "ops/common/padding.h"
 #include "ops/common/view.h"
@@ -7,6 +9,7 @@ typedef struct {
     Tensor *x;
     char letter;
     Padding padding;
+    double value; /* in place of zeros */
 } Pad;
 
 static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
@@ -22,7 +25,8 @@ static Tensor *widen(Tape *tape, const Pad *pad) {
     Place place = place_in(cx, &shape);
     place_set(&place, pad->letter,
               padding_index(cx, place_get(&place, pad->letter), size, pad->padding));
-    Tensor *result = store_map(tape->graph, &shape, pad->x->dtype, place_load(&place, pad->x));
+    const Expr *element = expr_load(cx, place_access(&place, pad->x), pad->value);
+    Tensor *result = store_map(tape->graph, &shape, pad->x->dtype, element);
     return tape_record(tape, result, adjoint, pad, sizeof *pad);
 }
 
@@ -30,7 +34,10 @@ static Tensor *widen(Tape *tape, const Pad *pad) {
 static Tensor *pad_axis(const Layer *layer, Tensor *x, char letter, PadMode mode) {
     Padding asked =
         padding_read(layer, layer_keyed_value(layer, "padding", letter), -MAX_AXIS_SIZE);
-    Pad pad = {x, letter, {max64(asked.before, 0), max64(asked.after, 0), mode}};
+    Pad pad = {x,
+               letter,
+               {max64(asked.before, 0), max64(asked.after, 0), mode},
+               key_number(layer->keys, "value", 0)};
     int64_t length = asked.before + size_of(&x->shape, letter) + asked.after;
     padding_check(layer, pad.padding, letter);
     if (pad.padding.before || pad.padding.after)
@@ -44,6 +51,13 @@ static Tensor *pad_axis(const Layer *layer, Tensor *x, char letter, PadMode mode
 
 static Tensor *lower(Layer *layer) {
     PadMode mode = (PadMode)key_choice(layer->keys, "padding_mode", padding_modes, PAD_ZEROS);
+    double value = key_number(layer->keys, "value", 0);
+    if (mode != PAD_ZEROS && value != 0)
+        key_fail(layer->keys, "value", "only a constant padding has a 'value'");
+    if (dtype_is_integer(layer->x->dtype) &&
+        value != (layer->x->dtype == DTYPE_BOOL ? value != 0 : floor(value)))
+        key_fail(layer->keys, "value", "the input is %s, which cannot hold %g",
+                 dtype_name(layer->x->dtype), value);
     Tensor *result = layer->x;
     for (const char *letter = layer_keyed_axes(layer, "padding"); *letter; letter++)
         result = pad_axis(layer, result, *letter, mode);
@@ -53,6 +67,7 @@ static Tensor *lower(Layer *layer) {
 static const Key keys[] = {
     {"padding", KEY_BY_AXIS, .required = true, .help = "for each axis a number or [before, after]"},
     {"padding_mode", KEY_CHOICE, .choices = padding_modes, .help = "what fills the padding"},
+    {"value", KEY_NUMBER, .help = "what a constant padding holds; by default 0"},
     {0},
 };
 

@@ -3,11 +3,15 @@
 #include "ops/common/arguments.h"
 #include "ops/common/view.h"
 
-static Tensor *cut(const Layer *layer, char letter, int64_t start, int64_t length, Cutoff cutoff) {
-    Tensor *part = view_slice(layer->tape, layer->x, letter, start, length);
+static Tensor *with_cutoff(Tensor *part, char letter, Cutoff cutoff) {
     part->producer->cutoff = cutoff;
     part->producer->cutoff.var = shape_find(&part->shape, letter);
     return part;
+}
+
+static Tensor *cut(const Layer *layer, char letter, int64_t start, int64_t length) {
+    return with_cutoff(view_slice(layer->tape, layer->x, letter, start, length), letter,
+                       (Cutoff){CUTOFF_LENGTH, .length = length});
 }
 
 static int64_t read_bound(const Layer *layer, const char *key, int64_t fallback) {
@@ -17,28 +21,43 @@ static int64_t read_bound(const Layer *layer, const char *key, int64_t fallback)
     return min64(key_whole_in(layer->keys, key, value, -INT64_MAX, INT64_MAX), UNBOUNDED);
 }
 
-static int64_t position_of(int64_t bound, int64_t size) {
-    return bound < 0 ? max64(bound + size, 0) : min64(bound, size);
+/* Going backwards, a slice runs from the last position to the one before the first. */
+static int64_t position_of(int64_t bound, int64_t size, int64_t step) {
+    int64_t least = step < 0 ? -1 : 0;
+    return bound < 0 ? max64(bound + size, least) : min64(bound, size + least);
+}
+
+static int64_t read_step(const Layer *layer) {
+    Value value = key_value(layer->keys, "step");
+    int64_t step = value.kind == VALUE_NONE
+                       ? 1
+                       : key_whole_in(layer->keys, "step", value, -MAX_WINDOW, MAX_WINDOW);
+    if (!step)
+        key_fail(layer->keys, "step", "'step' cannot be 0");
+    return step;
 }
 
 static Tensor *lower_slice(Layer *layer) {
     char letter = layer_dim(layer);
     int64_t size = size_of(&layer->x->shape, letter);
-    int64_t start = read_bound(layer, "start", 0);
-    int64_t stop = read_bound(layer, "stop", UNBOUNDED);
-    int64_t first = position_of(start, size);
-    int64_t end = position_of(stop, size);
-    if (end <= first)
+    int64_t step = read_step(layer);
+    int64_t start = read_bound(layer, "start", step < 0 ? -1 : 0);
+    int64_t stop = read_bound(layer, "stop", step < 0 ? -UNBOUNDED : UNBOUNDED);
+    int64_t first = position_of(start, size, step);
+    int64_t end = position_of(stop, size, step);
+    int64_t length = step < 0 ? ceil_div(first - end, -step) : ceil_div(end - first, step);
+    if (length < 1)
         key_fail(layer->keys, "start",
                  "the slice from %" PRId64 " to %" PRId64 " of the %" PRId64
                  " positions along %c is empty; 'if' can skip a layer",
                  first, end, size, letter);
     Cutoff cutoff = {.kind = CUTOFF_NONE};
-    if (start < 0 || stop < 0)
+    if (start < 0 || stop < 0 || step < 0)
         cutoff.kind = CUTOFF_FROM_END;
     else if (stop < UNBOUNDED)
-        cutoff = (Cutoff){CUTOFF_LENGTH, .length = stop - start};
-    return cut(layer, letter, first, end - first, cutoff);
+        cutoff = (Cutoff){CUTOFF_LENGTH, .length = ceil_div(stop - start, step)};
+    return with_cutoff(view_strided(layer->tape, layer->x, letter, first, length, step), letter,
+                       cutoff);
 }
 
 static Tensor *lower_split(Layer *layer) {
@@ -48,10 +67,9 @@ static Tensor *lower_split(Layer *layer) {
         key_fail(layer->keys, "op", "split needs 'into', with a label for each part");
     int64_t length = layer_divide(layer, "into", count, format(layer->cx, "the size of %c", letter),
                                   size_of(&layer->x->shape, letter));
-    Cutoff cutoff = {CUTOFF_LENGTH, .length = length};
-    Tensor *first = cut(layer, letter, 0, length, cutoff);
+    Tensor *first = cut(layer, letter, 0, length);
     for (int i = 1; i < count; i++)
-        PUSH(layer->cx, layer->other_results, cut(layer, letter, i * length, length, cutoff));
+        PUSH(layer->cx, layer->other_results, cut(layer, letter, i * length, length));
     return first;
 }
 
@@ -80,6 +98,7 @@ static Tensor *join_parts(Tape *tape, const Join *join) {
     int axis = shape_find(&shape, join->letter);
     Place place = place_in(cx, &shape);
     const Expr *sum = NULL;
+    DType dtype = join->parts[0]->dtype;
     shape.size[axis] = 0;
     for (int i = 0; i < join->count; i++) {
         int64_t length = join->parts[i]->shape.size[axis];
@@ -90,8 +109,9 @@ static Tensor *join_parts(Tape *tape, const Join *join) {
         const Expr *part = place_load(&place, join->parts[i]);
         sum = sum ? plus(cx, sum, part) : part;
         shape.size[axis] += length;
+        dtype = join->parts[i]->dtype == dtype ? dtype : DTYPE_F32;
     }
-    Tensor *result = store_map(tape->graph, &shape, tape->graph->dtype, sum);
+    Tensor *result = store_map(tape->graph, &shape, dtype, sum);
     return tape_record(tape, result, join_adjoint, join, sizeof *join);
 }
 
@@ -105,8 +125,7 @@ static Tensor *align(const Layer *layer, Tensor *part, char letter) {
         key_fail(layer->keys, "from", "%s and %s may differ only along %c",
                  shape_text(layer->cx, &layer->x->shape), shape_text(layer->cx, &part->shape),
                  letter);
-    return shapes_equal(&part->shape, &shape) ? part
-                                              : view_regroup(layer->tape, part, "", &shape, "");
+    return view_reordered(layer->tape, part, &shape);
 }
 
 static Tensor *lower_concat(Layer *layer) {
@@ -131,6 +150,7 @@ static const Key slice_keys[] = {
     DIM_KEY,
     {"start", KEY_WHOLE, .help = "the first position; a negative one counts from the end"},
     {"stop", KEY_WHOLE, .help = "the position after the last; a negative one counts from the end"},
+    {"step", KEY_WHOLE, .help = "the distance between positions; a negative one goes backwards"},
     {0},
 };
 

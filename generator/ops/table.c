@@ -3,18 +3,24 @@
 
 #define FAMILIES(X)                                                                                \
     X(activation)                                                                                  \
+    X(adaptive_pool)                                                                               \
     X(arithmetic)                                                                                  \
     X(attention)                                                                                   \
     X(convolution)                                                                                 \
+    X(formula)                                                                                     \
     X(group_norm)                                                                                  \
     X(identity)                                                                                    \
-    X(mean)                                                                                        \
+    X(lookup)                                                                                      \
+    X(matmul)                                                                                      \
     X(norm)                                                                                        \
     X(pad)                                                                                         \
     X(pool)                                                                                        \
+    X(reduce)                                                                                      \
+    X(reshape)                                                                                     \
     X(rope)                                                                                        \
     X(shuffle)                                                                                     \
     X(slice)                                                                                       \
+    X(softmax)                                                                                     \
     X(upsample)
 
 #define DECLARE(family) extern const Op family##_ops[];

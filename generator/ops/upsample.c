@@ -1,8 +1,19 @@
-/* Upsampling by whole factors. */
-#include "ops/common/arguments.h"
+/* Resizing. Whole factors need no table, and hold for a stream of any length; all else is a band.
+ */
+#include <math.h>
+
+#include "ops/common/band.h"
 #include "ops/common/view.h"
 
-enum { NEAREST, LINEAR };
+typedef enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, AREA } Mode;
+
+typedef struct {
+    Mode mode;
+    bool aligned;
+    const char *over;
+    int64_t sizes[MAX_SPEC_AXES];
+    double slopes[MAX_SPEC_AXES]; /* positions of the input for each of the result */
+} Resize;
 
 static Tensor *repeat(const Layer *layer, const char *over, const int64_t *factors) {
     Context *cx = layer->cx;
@@ -85,29 +96,123 @@ static Tensor *interpolate_axes(const Layer *layer, const char *over, const int6
     return result;
 }
 
+/* Keys' cubic convolution, with PyTorch's constant. */
+static double cubic_weight(double distance) {
+    const double a = -0.75;
+    return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
+                         : ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
+}
+
+/* PyTorch finds the nearest position in f32, and so does this, to pick the same element. */
+static void add_row(const Layer *layer, const Resize *resize, Band *band, int64_t row) {
+    if (resize->mode == NEAREST || resize->mode == NEAREST_EXACT) {
+        float centre = (float)row + (resize->mode == NEAREST ? 0.0F : 0.5F);
+        band_add(layer, band, row, (int64_t)(centre * (float)band->slope), 1);
+        return;
+    }
+    double source =
+        resize->aligned ? band->slope * (double)row : band->slope * ((double)row + 0.5) - 0.5;
+    int64_t below = (int64_t)floor(source);
+    int reach = resize->mode == CUBIC ? 2 : 1;
+    for (int64_t column = below + 1 - reach; column <= below + reach; column++) {
+        double distance = fabs(source - (double)column);
+        band_add(layer, band, row, column,
+                 resize->mode == CUBIC ? cubic_weight(distance) : 1 - distance);
+    }
+}
+
+static Band band_along(const Layer *layer, const Resize *resize, int axis) {
+    char letter = resize->over[axis];
+    if (resize->mode == AREA)
+        return band_of_windows(layer, letter, resize->sizes[axis]);
+    Band band = {letter, resize->sizes[axis], size_of(&layer->x->shape, letter),
+                 .slope = resize->slopes[axis]};
+    if (resize->aligned)
+        band.slope = band.rows > 1 ? (double)(band.columns - 1) / (double)(band.rows - 1) : 0;
+    for (int64_t row = 0; row < band.rows; row++)
+        add_row(layer, resize, &band, row);
+    return band;
+}
+
+static Tensor *resize_by_bands(const Layer *layer, const Resize *resize) {
+    Band bands[MAX_SPEC_AXES];
+    int count = 0;
+    for (int i = 0; resize->over[i]; i++)
+        if (resize->sizes[i] != size_of(&layer->x->shape, resize->over[i]))
+            bands[count++] = band_along(layer, resize, i);
+    return bands_apply(layer, bands, count);
+}
+
+static void read_factors(const Layer *layer, Resize *resize) {
+    Value values[MAX_SPEC_AXES];
+    key_per_axis(layer->keys, "scale_factor", resize->over, values);
+    for (int i = 0; resize->over[i]; i++) {
+        double factor = key_real(layer->keys, "scale_factor", values[i]);
+        double size = floor(factor * (double)size_of(&layer->x->shape, resize->over[i]));
+        if (size < 1 || factor > MAX_WINDOW)
+            key_fail(layer->keys, "scale_factor",
+                     "'scale_factor' needs a number up to %d that leaves %c a position, not %g",
+                     MAX_WINDOW, resize->over[i], factor);
+        resize->sizes[i] = (int64_t)size;
+        resize->slopes[i] = 1 / factor;
+    }
+}
+
+static void read_sizes(const Layer *layer, Resize *resize) {
+    layer_new_sizes(layer, "size", resize->over, resize->sizes);
+    for (int i = 0; resize->over[i]; i++)
+        resize->slopes[i] =
+            (double)size_of(&layer->x->shape, resize->over[i]) / (double)resize->sizes[i];
+}
+
 static const Choice modes[] = {
-    {"nearest", NEAREST}, {"nearest-exact", NEAREST}, {"linear", LINEAR},
-    {"bilinear", LINEAR}, {"trilinear", LINEAR},      {0},
+    {"nearest", NEAREST},  {"nearest-exact", NEAREST_EXACT},
+    {"linear", LINEAR},    {"bilinear", LINEAR},
+    {"trilinear", LINEAR}, {"bicubic", CUBIC},
+    {"area", AREA},        {0},
 };
 
+static Resize read_resize(const Layer *layer) {
+    const Keys *keys = layer->keys;
+    Resize resize = {(Mode)key_choice(keys, "mode", modes, NEAREST),
+                     key_flag(keys, "align_corners", false), .over = layer_over(layer, 0)};
+    bool sized = key_value(keys, "size").kind != VALUE_NONE;
+    if (sized == (key_value(keys, "scale_factor").kind != VALUE_NONE))
+        key_fail(keys, "size", "upsample needs either 'scale_factor' or 'size'");
+    if (resize.aligned && resize.mode != LINEAR && resize.mode != CUBIC)
+        key_fail(keys, "align_corners", "only the modes linear and bicubic can align corners");
+    (sized ? read_sizes : read_factors)(layer, &resize);
+    return resize;
+}
+
+static bool find_whole_factors(const Layer *layer, const Resize *resize, int64_t *factors) {
+    for (int i = 0; resize->over[i]; i++) {
+        factors[i] = resize->sizes[i] / size_of(&layer->x->shape, resize->over[i]);
+        if (!factors[i] || factors[i] > MAX_WINDOW || resize->slopes[i] != 1 / (double)factors[i])
+            return false;
+    }
+    return true;
+}
+
 static Tensor *lower(Layer *layer) {
-    const char *over = layer_over(layer, 0);
-    int64_t factors[MAX_SPEC_AXES];
-    for (int i = 0; i < MAX_SPEC_AXES; i++)
-        factors[i] = NO_DEFAULT;
-    layer_sizes(layer, "scale_factor", over, factors);
-    bool linear = key_choice(layer->keys, "mode", modes, NEAREST) == LINEAR;
-    return (linear ? interpolate_axes : repeat)(layer, over, factors);
+    Resize resize = read_resize(layer);
+    int64_t factors[MAX_SPEC_AXES] = {0};
+    if (resize.aligned || resize.mode == CUBIC || !find_whole_factors(layer, &resize, factors))
+        return resize_by_bands(layer, &resize);
+    return (resize.mode == LINEAR ? interpolate_axes : repeat)(layer, resize.over, factors);
 }
 
 static const Key keys[] = {
-    {"scale_factor", KEY_NUMBERS, .required = true, .help = "a whole factor, or one per axis"},
-    {"mode", KEY_CHOICE, .choices = modes, .help = "nearest, or linear with corners not aligned"},
+    {"scale_factor", KEY_NUMBERS, .help = "a factor, or one per axis"},
+    {"size", KEY_NUMBERS, .help = "the result's size along each axis, in place of a factor"},
+    {"mode", KEY_CHOICE, .choices = modes, .help = "how to interpolate; by default nearest"},
+    {"align_corners", KEY_FLAG, .help = "whether the first and last positions stay in place"},
     OVER_ALL_KEY,
     {0},
 };
 
 const Op upsample_ops[] = {
-    {"upsample", lower, keys, .help = "repeats or interpolates", .aliases = {"interpolate"}},
+    {"upsample", lower, keys, .help = "resizes, by repeating or interpolating",
+     .aliases = {"interpolate"}},
     {0},
 };

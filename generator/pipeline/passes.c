@@ -15,6 +15,7 @@ static const struct {
     /* lower/ */
     PASS(import_nodes),
     PASS(align_operands),
+    PASS(pack_activations),
     PASS(time_stream),
     PASS(fuse_tasks),
     PASS(settle_stream),

@@ -157,7 +157,8 @@ struct Task {
         const int64_t *pace; /* interned: the positions that it knows after each one of the input */
     } stream;
 
-    struct {             /* pack_weights() */
+    struct { /* pack_weights() */
+        bool done;
         Vars patch_taps; /* those that one tile of the input in shared memory serves */
     } packing;
 

@@ -25,13 +25,30 @@ static bool same_access(const Access *a, const Access *b) {
     return true;
 }
 
-static bool same_expr(const Expr *a, const Expr *b) {
+static int position_in(const ExprList *list, const Expr *expr) {
+    int at = list->count - 1;
+    while (at >= 0 && list->items[at] != expr)
+        at--;
+    return at;
+}
+
+/* Each shared subexpression is compared once. */
+static bool same_expr(Context *cx, const Expr *a, const Expr *b) {
     if (!a || !b || a == b)
         return a == b;
-    bool same = a->kind == b->kind && a->raw == b->raw && a->value == b->value &&
-                a->index == b->index && same_access(a->access, b->access);
-    for (int i = 0; same && i < COUNT_OF(a->args); i++)
-        same = same_expr(a->args[i], b->args[i]);
+    ExprList ours = {0};
+    ExprList theirs = {0};
+    expr_collect(cx, a, &ours);
+    expr_collect(cx, b, &theirs);
+    bool same = ours.count == theirs.count;
+    for (int i = 0; same && i < ours.count; i++) {
+        const Expr *x = ours.items[i];
+        const Expr *y = theirs.items[i];
+        same = x == y || (x->kind == y->kind && x->raw == y->raw && x->value == y->value &&
+                          x->index == y->index && same_access(x->access, y->access));
+        for (int arg = 0; same && arg < COUNT_OF(x->args); arg++)
+            same = position_in(&ours, x->args[arg]) == position_in(&theirs, y->args[arg]);
+    }
     return same;
 }
 
@@ -50,15 +67,15 @@ static bool same_settings(const Node *a, const Node *b) {
            a->cutoff.var == b->cutoff.var && a->cutoff.length == b->cutoff.length;
 }
 
-static bool same_node(const Node *a, const Node *b) {
+static bool same_node(Context *cx, const Node *a, const Node *b) {
     bool same = same_loops(a, b) && same_settings(a, b);
     for (int i = 0; same && i < MAX_MAIN_OPERANDS; i++)
         same = same_access(a->operands[i], b->operands[i]);
     for (int i = 0; same && i < COUNT_OF(a->terms); i++)
-        same = same_expr(a->terms[i], b->terms[i]);
+        same = same_expr(cx, a->terms[i], b->terms[i]);
     for (int i = 0; same && i < MAX_STORES; i++)
         same = same_access(a->stores[i].access, b->stores[i].access) &&
-               same_expr(a->stores[i].value, b->stores[i].value);
+               same_expr(cx, a->stores[i].value, b->stores[i].value);
     return same;
 }
 
@@ -67,6 +84,6 @@ bool same_apart_from_length(const Graph *a, const Graph *b) {
     for (int i = 0; same && i < a->tensors.count; i++)
         same = same_tensor(a->tensors.items[i], b->tensors.items[i]);
     for (int i = 0; same && i < a->nodes.count; i++)
-        same = same_node(a->nodes.items[i], b->nodes.items[i]);
+        same = same_node(a->cx, a->nodes.items[i], b->nodes.items[i]);
     return same;
 }

@@ -23,7 +23,7 @@ const char *shape_text(Context *cx, const Shape *shape) {
     return format(cx, "%s [%s]", shape->axes, text_string(&sizes));
 }
 
-Tensor *frame_find(const Frame *frame, const Tree *label) {
+static Tensor *frame_find(const Frame *frame, const Tree *label) {
     Context *cx = frame->scope.cx;
     const char *name = interpolate(&frame->scope, label);
     Tensor *tensor = table_get(&frame->labels, name);
@@ -33,6 +33,33 @@ Tensor *frame_find(const Frame *frame, const Tree *label) {
     guess_offer_keys(&guess, &frame->labels);
     fail_at(cx, label->at, frame->scope.use, "no input or earlier layer%s has the label '%s'%s",
             frame->scope.use ? " of this block" : "", name, guess_advice(&guess));
+}
+
+static Tensor *find_inside(const Expansion *expansion, const char *path) {
+    for (int i = expansion->block_uses.count - 1; i >= 0; i--) {
+        const Frame *use = &expansion->block_uses.items[i];
+        size_t length = strlen(use->path);
+        bool inside = length && strncmp(path, use->path, length) == 0 && path[length] == '.';
+        if (inside && table_get(&use->labels, path + length + 1))
+            return table_get(&use->labels, path + length + 1);
+    }
+    return table_get(&expansion->results, path);
+}
+
+Tensor *expansion_find(const Expansion *expansion, const Frame *top, const Tree *label) {
+    Context *cx = top->scope.cx;
+    const char *name = interpolate(&top->scope, label);
+    Tensor *tensor = table_get(&top->labels, name);
+    tensor = tensor ? tensor : find_inside(expansion, name);
+    if (tensor)
+        return tensor;
+    Guess guess = guess_start(cx, name);
+    guess_offer_keys(&guess, &top->labels);
+    FOR_EACH (layer, expansion->finished)
+        if (!table_get(&top->labels, layer->path))
+            guess_offer(&guess, layer->path);
+    fail_at(cx, label->at, NULL, "no input or layer has the label or path '%s'%s", name,
+            guess_advice(&guess));
 }
 
 /* What a list of labels names; with none, the last layer. */
@@ -135,6 +162,7 @@ static TensorList apply_block(Expansion *expansion, const Call *call) {
     TensorList results = find_all(&frame, tree_get(block->keys, "outputs"));
     if (key_flag(&call->keys, "recompute", false) && tape->entries.count > start.entries)
         PUSH(frame.scope.cx, tape->reruns, (Rerun){start, tape_mark(tape), results});
+    PUSH(frame.scope.cx, expansion->block_uses, frame);
     expansion->depth--;
     return results;
 }

@@ -4,20 +4,6 @@
 
 #include "spec/document.h"
 
-/* One pass over a document. */
-typedef struct {
-    Graph *graph;
-    Tape tape;
-    Scope top; /* the top-level params */
-    Table weights;
-    Table results;            /* the last result of each path */
-    LIST(SpecLayer) finished; /* every named layer, in order */
-    SpecOpList ops;
-    TensorList op_results;
-    int layer_count, depth;
-    int64_t work;
-} Expansion;
-
 /* The spec's or one block use's labels and params. */
 typedef struct {
     Scope scope;
@@ -26,8 +12,24 @@ typedef struct {
     Tensor *last;
 } Frame;
 
+/* One pass over a document. */
+typedef struct {
+    Graph *graph;
+    Tape tape;
+    Scope top; /* the top-level params */
+    Table weights;
+    Table results;            /* the last result of each path */
+    LIST(SpecLayer) finished; /* every named layer, in order */
+    LIST(Frame) block_uses;   /* as they ended */
+    SpecOpList ops;
+    TensorList op_results;
+    int layer_count, depth;
+    int64_t work;
+} Expansion;
+
 void expand_layers(Expansion *expansion, Frame *frame, const StatementList *layers);
 
-Tensor *frame_find(const Frame *frame, const Tree *label);
+/* What an output names: a label of the spec, or by its path, one inside a block use. */
+Tensor *expansion_find(const Expansion *expansion, const Frame *top, const Tree *label);
 
 #endif

@@ -96,6 +96,7 @@ static _Noreturn void refuse_name(const Scope *scope, const Syntax *syntax) {
                 "'i' counts only in the other keys of a layer with 'repeat'; a block gets it as "
                 "a param");
     Guess guess = guess_start(scope->cx, name);
+    guess_offer_keys(&guess, scope->tensors);
     guess_offer_keys(&guess, scope->block_params);
     guess_offer_keys(&guess, scope->params);
     guess_offer(&guess, "true");
@@ -242,37 +243,39 @@ static Value pick_item(const Operation *op) {
     return op->a.items[floor_mod(op->b.whole, count)];
 }
 
-static Value run(const Scope *scope, const Syntax *syntax);
-
 static Value run_list(const Scope *scope, const Syntax *syntax) {
     Value *items = NEW_ARRAY(scope->cx, Value, syntax->count);
     for (int i = 0; i < syntax->count; i++)
-        items[i] = run(scope, syntax->args[i]);
+        items[i] = evaluate_syntax(scope, syntax->args[i]);
     return (Value){.kind = VALUE_LIST, .count = syntax->count, .items = items};
 }
 
 static Value run_operator(const Scope *scope, const Syntax *syntax) {
     const Syntax *const *args = syntax->args;
-    Operation op = {scope, syntax, .a = run(scope, args[0])};
+    Operation op = {scope, syntax, .a = evaluate_syntax(scope, args[0])};
     switch (syntax->kind) {
     case SYNTAX_NOT: return boolean(!value_is_true(op.a));
     case SYNTAX_NEGATE: return negate(scope, syntax, op.a);
-    case SYNTAX_OR: return value_is_true(op.a) ? op.a : run(scope, args[1]);
-    case SYNTAX_AND: return value_is_true(op.a) ? run(scope, args[1]) : op.a;
+    case SYNTAX_OR: return value_is_true(op.a) ? op.a : evaluate_syntax(scope, args[1]);
+    case SYNTAX_AND: return value_is_true(op.a) ? evaluate_syntax(scope, args[1]) : op.a;
     default:
-        op.b = run(scope, args[1]);
+        op.b = evaluate_syntax(scope, args[1]);
         return syntax->kind == SYNTAX_ITEM ? pick_item(&op) : operate(&op);
     }
 }
 
-static Value run(const Scope *scope, const Syntax *syntax) {
+Value evaluate_syntax(const Scope *scope, const Syntax *syntax) {
     scope_spend(scope, syntax->at, 1);
     switch (syntax->kind) {
     case SYNTAX_CONSTANT: return syntax->value;
     case SYNTAX_NAME: return look_up(scope, syntax);
+    case SYNTAX_CALL:
+        fail_at(scope->cx, syntax->at, scope->use, "only a formula has functions, such as '%s'",
+                syntax->name);
     case SYNTAX_LIST: return run_list(scope, syntax);
     case SYNTAX_CHOICE:
-        return run(scope, syntax->args[value_is_true(run(scope, syntax->args[1])) ? 0 : 2]);
+        return evaluate_syntax(
+            scope, syntax->args[value_is_true(evaluate_syntax(scope, syntax->args[1])) ? 0 : 2]);
     default: return run_operator(scope, syntax);
     }
 }
@@ -280,6 +283,12 @@ static Value run(const Scope *scope, const Syntax *syntax) {
 static const Syntax *parse(const Scope *scope, const Tree *scalar, size_t offset, size_t length) {
     scope_spend(scope, scalar->at, 2 * (int64_t)length + 1);
     return syntax_parse(scope->cx, scalar, offset, length, scope->use);
+}
+
+const Syntax *syntax_of(const Scope *scope, Tree *scalar) {
+    if (!scalar->expression)
+        scalar->expression = parse(scope, scalar, 0, strlen(scalar->text));
+    return scalar->expression;
 }
 
 static Value evaluate_list(const Scope *scope, const Tree *list) {
@@ -299,9 +308,7 @@ Value evaluate(const Scope *scope, Tree *tree) {
         fail_at(scope->cx, tree->at, scope->use,
                 "expected a number, a boolean or a list, found a mapping; an expression needs "
                 "no braces");
-    if (!tree->expression)
-        tree->expression = parse(scope, tree, 0, strlen(tree->text));
-    return run(scope, tree->expression);
+    return evaluate_syntax(scope, syntax_of(scope, tree));
 }
 
 static void check_length(const Scope *scope, const Tree *scalar, size_t length) {
@@ -320,7 +327,7 @@ const char *interpolate(const Scope *scope, const Tree *scalar) {
         size_t length = strcspn(open + 1, "}");
         const Syntax *syntax = parse(scope, scalar, (size_t)(open + 1 - scalar->text), length);
         text_append(&text, rest, (size_t)(open - rest));
-        text_add(&text, value_text(scope->cx, run(scope, syntax)));
+        text_add(&text, value_text(scope->cx, evaluate_syntax(scope, syntax)));
         rest = open + length + 2;
     }
     if (rest == scalar->text)

@@ -11,12 +11,17 @@ typedef struct {
     const Shape *shape;   /* axis letters */
     const Value *counter; /* i */
     const Table *block_params, *params;
-    const Origin *use; /* for messages */
-    int64_t *work;     /* the steps taken so far in the whole spec */
+    const Origin *use;    /* for messages */
+    const Table *tensors; /* of a formula, whose names are only suggested */
+    int64_t *work;        /* the steps taken so far in the whole spec */
 } Scope;
 
 /* A scalar is an expression, and a list a list of them. */
 Value evaluate(const Scope *scope, Tree *tree);
+
+/* The two halves of that for a scalar: its text parsed, once, and the value of any part of it. */
+const Syntax *syntax_of(const Scope *scope, Tree *scalar);
+Value evaluate_syntax(const Scope *scope, const Syntax *syntax);
 
 /* A scalar's text, with each {expression} replaced. */
 const char *interpolate(const Scope *scope, const Tree *scalar);

@@ -35,7 +35,7 @@ static const Key input_keys[] = {
 };
 
 static const Key output_keys[] = {
-    {"from", KEY_TEXT, .help = "the label of a layer; by default the last one"},
+    {"from", KEY_TEXT, .help = "the label or path of a layer; by default the last one"},
     {"axes", KEY_AXES, .help = "the order of the axes, which may leave out those of size 1"},
     DTYPE_KEY("the type of its elements; by default the model's, unless they are integers"),
     {"sharded", KEY_FLAG, .help = "whether each rank gets only its own part"},

@@ -17,7 +17,9 @@ enum {
     MAX_PORTS = 1024,         /* inputs, and outputs */
     MAX_SPEC_AXES = 6,
     MAX_AXIS_SIZE = 0x7fffffff,
-    MAX_WINDOW = 1 << 20, /* a kernel size, stride, dilation or factor */
+    MAX_WINDOW = 1 << 20,       /* a kernel size, stride, dilation or factor */
+    MAX_BAND_ENTRIES = 1 << 20, /* the weights that resize one axis */
+    MAX_FORMULA_STEPS = 200,    /* distinct subexpressions */
     MAX_RANKS = 4096,
 };
 

@@ -115,7 +115,7 @@ static Tensor *add_output(Expansion *expansion, const Keys *keys, const Tree *na
                           const Frame *frame) {
     Graph *graph = expansion->graph;
     const Tree *from = key_tree(keys, "from");
-    Tensor *source = from ? frame_find(frame, from) : frame->last;
+    Tensor *source = from ? expansion_find(expansion, frame, from) : frame->last;
     Shape shape = output_shape(keys, &source->shape);
     stamp(graph, name->at, "output", name->text);
     DType dtype = port_dtype(keys, dtype_is_integer(source->dtype) ? source->dtype : graph->dtype);

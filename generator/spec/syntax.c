@@ -164,21 +164,10 @@ static const Syntax *parse_number(Reader *reader) {
     return constant(reader, value, length);
 }
 
-static const Syntax *parse_name(Reader *reader) {
-    size_t length = word_length(reader->at);
-    Syntax *syntax = make(reader, SYNTAX_NAME, 0);
-    syntax->name = format(reader->cx, "%.*s", (int)length, reader->at);
-    skip(reader, length);
-    if (*reader->at == '(')
-        refuse(reader, "there are no functions");
-    return syntax;
-}
-
 static const Syntax *parse_expression(Reader *reader);
 
-/* After the opening bracket. One item in round brackets, with no comma, is just that item. */
-static const Syntax *parse_list(Reader *reader, const char *closing) {
-    Syntax *list = make(reader, SYNTAX_LIST, 0);
+/* After the opening bracket. Gives whether the last item has a comma. */
+static bool parse_arguments(Reader *reader, Syntax *owner, const char *closing) {
     LIST(const Syntax *) items = {0};
     bool comma = true;
     while (comma && !looking_at(reader, closing)) {
@@ -187,9 +176,28 @@ static const Syntax *parse_list(Reader *reader, const char *closing) {
         comma = accept(reader, ",");
     }
     expect(reader, closing);
-    list->args = items.items;
-    list->count = items.count;
-    return items.count == 1 && !comma && *closing == ')' ? items.items[0] : list;
+    owner->args = items.items;
+    owner->count = items.count;
+    return comma;
+}
+
+static const Syntax *parse_name(Reader *reader) {
+    size_t length = word_length(reader->at);
+    Syntax *syntax = make(reader, SYNTAX_NAME, 0);
+    syntax->name = format(reader->cx, "%.*s", (int)length, reader->at);
+    skip(reader, length);
+    if (accept(reader, "(")) {
+        syntax->kind = SYNTAX_CALL;
+        parse_arguments(reader, syntax, ")");
+    }
+    return syntax;
+}
+
+/* One item in round brackets, with no comma, is just that item. */
+static const Syntax *parse_list(Reader *reader, const char *closing) {
+    Syntax *list = make(reader, SYNTAX_LIST, 0);
+    bool comma = parse_arguments(reader, list, closing);
+    return list->count == 1 && !comma && *closing == ')' ? list->args[0] : list;
 }
 
 static const Syntax *parse_atom(Reader *reader) {

@@ -20,6 +20,7 @@ typedef enum {
     SYNTAX_CONSTANT,
     SYNTAX_NAME,
     SYNTAX_LIST,
+    SYNTAX_CALL,   /* name(args), which only a formula can take */
     SYNTAX_ITEM,   /* a[b] */
     SYNTAX_CHOICE, /* a if b else c */
     SYNTAX_OR,
@@ -45,7 +46,7 @@ typedef struct Syntax {
     SyntaxKind kind;
     int count; /* of args */
     Location at;
-    const char *name; /* of a name or an operator */
+    const char *name; /* of a name, a function or an operator */
     Value value;
     const struct Syntax **args;
 } Syntax;

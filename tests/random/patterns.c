@@ -1,7 +1,7 @@
 #include "patterns.h"
 
 static const char *const words[][2] = {
-    {"it", "name: $new, from: $in<||||||||, repeat: 2|, repeat: # + #>"},
+    {"it", "name: $new, from: $in<||||||||, repeat: 2|, repeat: # + #|, dtype: <f32|f16|bf16>>"},
     {"flag", "<true|false>"},
     {"width", "<C|#|2 * #|8|16|24|C|8 * # * #>"},
     {"stride", "<1|1|2|#>"},
@@ -16,6 +16,8 @@ static const char *const words[][2] = {
     {"attend", "over: $over, strategy: <auto|gather|ulysses|ring>, scale: <null|null|0.#|-0.#>"},
     {"causal", "causal: <false|false|true|$a>"},
     {"many", "<$in|$any|$in, $any|$any, $in, $any, $in>"},
+    {"function", "<x|sin(# * x) ** 2|cos(x)|softplus(x)|atan(x)|log1p(x * x)|sqrt(2 + x * x)|"
+                 "pow(1 + x * x, -0.#)|erfc(x)|x / (# + position($d))|sinh(tanh(x))>"},
     {"arithmetic", "<add|add|sub|mul>"},
 };
 
@@ -91,7 +93,52 @@ static const char *const patterns[] = {
     "{name: $new, op: attention, from: [$in, $new.kv, $new.kv], heads: <1|2>, over: [$a, L]}",
     "{name: context, from: $any, op: slice, dim: $a, stop: #}\n"
     "{name: $new, op: attention, from: [$in, context, context], $attend}",
-    "{$it, op: mean, over: <[$d]|[$d, $e]|null>}",
+    "{$it, op: <mean|sum|max|min>, over: <[$d]|[$d, $e]|null>}",
+    "{$it, op: <softmax|log_softmax>, dim: <$d|C|-1>}",
+    "{name: $new, op: matmul, from: [$in, $any], over: <[$d]|[$d, $e]|null>}",
+    "{name: keys, from: <$in|$any>, op: rename, axes: $renamed}\n"
+    "{name: product, op: matmul, from: <[$in, keys]|[keys, $in]>, over: <[$d]|[$d, $e]|null>}\n"
+    "{name: $new, op: mul, value: 0.25}",
+    "{name: $new.a, from: $in, op: linear, out_features: <8|9|16>}\n"
+    "{name: $new.b, from: $in, op: linear, out_features: <8|12>}\n"
+    "{name: b, op: unflatten, dim: C, to: K, sizes: -1}\n"
+    "{name: product, op: matmul, from: [$new.a, b], over: <[$a]|[$a, $b]>}\n"
+    "{op: softmax, dim: K}\n"
+    "{name: weights, op: identity}\n"
+    "{name: $new, op: matmul, from: <[b, weights]|[weights, b]>, over: K}",
+    "{name: $new.m, from: $in, op: parameter, axes: <[$d, K]|[K, $d]>, shape: <[$d, 9]|[8, $d]>}\n"
+    "{name: $new, op: matmul, from: <[$in, $new.m]|[$new.m, $in]>, over: $d}",
+    "{$it, op: flatten, over: <[$d, $e]|[$a, $b]|null>, to: <$d|$a|L>}",
+    "{$it, op: unflatten, dim: $d, to: <[$d, K]|[K, $d]>, sizes: <[-1, #]|[#, -1]|[-1, 1]>}",
+    "{$it, op: permute, axes: $shuffled}",
+    "{$it, op: expand, sizes: {<$d|K>: #}}",
+    "{$it, op: slice, dim: $d, start: <null|# - 2>, stop: <null|null|# + 3>, step: <2|#|-1|-#>}",
+    "{$it, op: pad, padding: {$d: $pad}, value: -0.#}",
+    "{$it, op: max_pool1d, over: $d, kernel_size: #, stride: #, dilation: <1|#>, "
+    "padding: <0|1>, ceil_mode: $flag}",
+    "{$it, op: avg_pool<1|2>d, kernel_size: <2|3>, stride: #, padding: <0|1>, ceil_mode: $flag, "
+    "count_include_pad: $flag}",
+    "{$it, op: adaptive_<max|avg>_pool<1d, over: $d|2d>, output_size: <1|#|# + # + #>}",
+    "{$it, op: upsample, over: <[$d]|[$a, $b]>, <size: # * # + #|scale_factor: <0|1|2>.#>, "
+    "mode: <nearest|nearest-exact|area|<linear|bicubic>, align_corners: $flag>}",
+    "{$it, op: instance_norm, over: $over, affine: $flag, eps: 0.1}",
+    "{$it, op: group_norm, num_groups: <1|2>, segments: {$a: <#|[#, #]><||, $b: #>}, eps: 0.1}",
+    "{$it, op: formula, value: '$function + $function'}",
+    "{name: $new, op: formula, from: [$in, $any], weights: {a: <[$d]|[$e, $d]|[]>}, "
+    "value: '$function * a + <y|sin(y)|x * y|detach(y)>'}",
+    "{name: ids, from: $any, op: formula, value: '(position($d) * # + #) % 7 - 1', dtype: "
+    "<i32|i64>}\n"
+    "{op: <identity|max, over: [$e]|slice, dim: $d, step: -1>}\n"
+    "{name: ids, op: <identity|flatten, over: [$d, $e], to: K>}\n"
+    "{name: $new, op: index_select, from: [$in, ids], dim: <$d|$e>}",
+    "{from: $in, op: formula, value: '(position($d) + # * position($e)) % 11', dtype: i64}\n"
+    "{op: <identity|flatten, over: [C, $a], to: $a>}\n"
+    "{name: $new, op: embedding, num_embeddings: <1|#|9|12>, embedding_dim: <#|8|16>, "
+    "padding_idx: <null|0>}",
+    "{name: mask, from: $in, op: formula, value: 'position($d) % #', dtype: bool}\n"
+    "{op: pad, padding: {$d: [1, -1]}}\n"
+    "{name: mask, op: identity}\n"
+    "{name: $new, op: formula, from: [$in, mask], value: 'where(y, x, -1)'}",
     "{$it, op: rename, axes: $renamed}",
     "{$it, op: <gather|shard, dim: $d|shard, dim: $a>}",
 };

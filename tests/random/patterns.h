@@ -2,7 +2,8 @@
  *
  * The caller defines these words. $new is the result's label, $in that of the input, and $any an
  * earlier one. Of the input's axes, $a, $b and $c are distinct and seldom N or C; $d and $e are any
- * two; $axes and $sizes are all of them, and $renamed gives them other letters. */
+ * two; $axes and $sizes are all of them, $shuffled reorders them, and $renamed gives them other
+ * letters. */
 #ifndef SPGEN_TESTS_RANDOM_PATTERNS_H
 #define SPGEN_TESTS_RANDOM_PATTERNS_H
 

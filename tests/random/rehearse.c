@@ -6,9 +6,13 @@
 
 #include "base/arithmetic.h"
 
-enum {
-    CELL_BYTES = 2
-}; /* a rank's memory has a double for each place where an element can start */
+/* A rank's memory has a double for each place where an element can start. */
+static int cell_bytes(const Plan *plan) {
+    FOR_EACH (tensor, plan->graph.tensors)
+        if ((*tensor)->dtype == DTYPE_BOOL)
+            return 1;
+    return 2;
+}
 
 typedef struct {
     double *cell;
@@ -27,6 +31,7 @@ typedef struct {
     int rank; /* that is at work */
     const Task *task;
     LIST(Write) writes; /* land after the launch, so that a row's sums see what it replaces */
+    int cell_bytes;
 } Rehearsal;
 
 static double *unwritten(Context *cx, int64_t count) {
@@ -83,7 +88,7 @@ static double *cell_of(const Rehearsal *run, const Buffer *buffer, const Clock *
         return run->ports[tensor->id * run->plan->ranks + run->rank] + offset;
     offset *= dtype_bytes(tensor->dtype);
     ENSURE(run->cx, offset < buffer->layout.bytes);
-    return run->memory[run->rank] + (buffer->memory.offset + offset) / CELL_BYTES;
+    return run->memory[run->rank] + (buffer->memory.offset + offset) / run->cell_bytes;
 }
 
 static double *source(void *data, const Tensor *tensor, const int64_t *at) {
@@ -203,9 +208,11 @@ static double *cell_on(Rehearsal *run, int rank, const Buffer *buffer, const int
     return cell_of(run, buffer, buffer->stream.clock, at);
 }
 
-static bool follows(const Buffer *buffer, const double *cell, const double *before) {
+static bool follows(const Rehearsal *run, const Buffer *buffer, const double *cell,
+                    const double *before) {
     const Tensor *tensor = buffer->tensor;
-    return cell - before == (tensor_is_port(tensor) ? 1 : dtype_bytes(tensor->dtype) / CELL_BYTES);
+    return cell - before ==
+           (tensor_is_port(tensor) ? 1 : dtype_bytes(tensor->dtype) / run->cell_bytes);
 }
 
 static void deliver_box(Rehearsal *run, const Delivery *delivery) {
@@ -220,7 +227,8 @@ static void deliver_box(Rehearsal *run, const Delivery *delivery) {
         double *to = cell_on(run, delivery->to, move->to, at);
         *to = delivery->spoils ? NAN : *from;
         if (last_to && move->route.kind == ROUTE_DIRECT && advanced >= move->route.looped_axes)
-            ENSURE(run->cx, follows(move->from, from, last_from) && follows(move->to, to, last_to));
+            ENSURE(run->cx, follows(run, move->from, from, last_from) &&
+                                follows(run, move->to, to, last_to));
         last_from = from;
         last_to = to;
     }
@@ -325,8 +333,9 @@ static void open_port(Rehearsal *run, const Buffer *port) {
 /* Weights that are only repacked share their memory, so each is repacked as it arrives. */
 static void set_up(Rehearsal *run) {
     const Plan *plan = run->plan;
+    run->cell_bytes = cell_bytes(plan);
     for (int rank = 0; rank < plan->ranks; rank++)
-        run->memory[rank] = unwritten(run->cx, plan_memory_bytes(plan) / CELL_BYTES);
+        run->memory[rank] = unwritten(run->cx, plan_memory_bytes(plan) / run->cell_bytes);
     FOR_EACH (buffer, plan->buffers) {
         const Tensor *tensor = (*buffer)->tensor;
         if (tensor_is_port(tensor))

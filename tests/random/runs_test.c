@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "program/program.h"
 #include "specs.h"
 #include "support.h"
 #include "trials.h"
@@ -62,9 +63,8 @@ static void run_spgen(Context *cx, const char *arguments) {
         context_abandon(cx, format(cx, "spgen %s failed:\n%s", arguments, read_log(cx)));
 }
 
-/* Also rounds the reference's own copies to the model's dtype. */
+/* Also rounds the reference's own copies to their dtypes. Integers go as f64. */
 static void write_given(const Memory *memory) {
-    static const sp_dtype dtypes[] = {SP_F32, SP_F16, SP_BF16, SP_F64};
     Context *cx = memory->graph->cx;
     sp_tensor_file *file = NULL;
     require(cx, sp_tensor_file_create(&file));
@@ -73,9 +73,9 @@ static void write_given(const Memory *memory) {
         if (tensor->role != TENSOR_INPUT && tensor->role != TENSOR_WEIGHT)
             continue;
         int64_t count = shape_elements(&tensor->shape);
-        void *rounded = NEW_ARRAY(cx, float, count);
-        sp_tensor stored = {tensor->name, dtypes[memory->graph->dtype], tensor->shape.rank,
-                            .data = rounded};
+        void *rounded = NEW_ARRAY(cx, double, count);
+        sp_dtype dtype = dtype_is_integer(tensor->dtype) ? SP_F64 : runtime_dtype(tensor->dtype);
+        sp_tensor stored = {tensor->name, dtype, tensor->shape.rank, .data = rounded};
         memcpy(stored.shape, tensor->shape.size, sizeof stored.shape);
         require(cx, sp_convert(rounded, stored.dtype, memory->data[tensor->id], SP_F64, count));
         require(cx, sp_convert(memory->data[tensor->id], SP_F64, rounded, stored.dtype, count));
@@ -84,6 +84,23 @@ static void write_given(const Memory *memory) {
     sp_status status = sp_tensor_file_write(file, "given");
     sp_tensor_file_close(file);
     require(cx, status);
+}
+
+static void read_result(const sp_tensor *stored, int64_t count, double *values) {
+    if (sp_dtype_is_float(stored->dtype))
+        (void)sp_tensor_read(stored, 0, count, SP_F64, values);
+    for (int64_t at = 0; at < count; at++) {
+        union {
+            int64_t i64;
+            int32_t i32;
+            uint8_t flag;
+        } whole = {0};
+        if (!sp_dtype_is_float(stored->dtype) &&
+            sp_tensor_read(stored, at, 1, stored->dtype, &whole) == SP_OK)
+            values[at] = (double)(stored->dtype == SP_I64   ? whole.i64
+                                  : stored->dtype == SP_I32 ? whole.i32
+                                                            : whole.flag);
+    }
 }
 
 static Memory run_model(const Graph *graph, const char *spec, const char *options) {
@@ -100,8 +117,7 @@ static Memory run_model(const Graph *graph, const char *spec, const char *option
         bool wanted = (*tensor)->role == TENSOR_OUTPUT;
         const sp_tensor *stored = wanted ? sp_tensor_file_find(file, (*tensor)->name) : NULL;
         if (stored) /* else it stays NaN */
-            (void)sp_tensor_read(stored, 0, shape_elements(&(*tensor)->shape), SP_F64,
-                                 result.data[(*tensor)->id]);
+            read_result(stored, shape_elements(&(*tensor)->shape), result.data[(*tensor)->id]);
     }
     sp_tensor_file_close(file);
     return result;
@@ -157,8 +173,19 @@ static void compare_counts(Context *cx, const char *options) {
 }
 
 static bool may_sum_across_ranks(const char *spec) {
-    return strstr(spec, "group_norm") || strstr(spec, "mean") || strstr(spec, "strategy: ring") ||
-           strstr(spec, "parallel: row");
+    static const char *const words[] = {"group_norm",   "instance_norm",  "mean",
+                                        "sum",          "softmax",        "matmul",
+                                        "adaptive_avg", "strategy: ring", "parallel: row"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (strstr(spec, words[i]))
+            return true;
+    return false;
+}
+
+static DType coarsest_dtype(const char *spec) {
+    return strstr(spec, "dtype: bf16")  ? DTYPE_BF16
+           : strstr(spec, "dtype: f16") ? DTYPE_F16
+                                        : DTYPE_F32;
 }
 
 /* The model on one rank, and with a stream that moves one position at a time. */
@@ -199,10 +226,11 @@ static void runs_as_the_reference(Trial *trial) {
     interpret(&reference, PHASE_BACKWARD);
     Memory result = run_model(graph, spec, options);
     /* In 16 bits, rounding moves values across kinks, where gradients jump. */
-    bool kinked = strstr(spec, "relu") || strstr(spec, "max") || strstr(spec, "clamp");
-    compare(&result, &reference,
-            kinked && graph->dtype != DTYPE_F32 ? PHASE_FORWARD : PHASE_BACKWARD,
-            tolerances[graph->dtype], "the reference");
+    bool kinked = strstr(spec, "relu") || strstr(spec, "max") || strstr(spec, "op: min") ||
+                  strstr(spec, "clamp");
+    DType dtype = coarsest_dtype(spec);
+    compare(&result, &reference, kinked && dtype != DTYPE_F32 ? PHASE_FORWARD : PHASE_BACKWARD,
+            tolerances[dtype], "the reference");
     compare_counts(cx, building);
     if (!may_sum_across_ranks(spec)) {
         Memory alone = run_model(graph, plainest(cx, &model), building);

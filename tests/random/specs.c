@@ -110,6 +110,7 @@ static void define_input(Builder *builder) {
     for (const char *axis = input.shape.axes; *axis; axis++)
         text_join(&sizes, ", ", format(dice->cx, "%c", *axis));
     dice_define(dice, "axes", format(dice->cx, "%s", input.shape.axes));
+    dice_define(dice, "shuffled", axes);
     dice_define(dice, "sizes", text_string(&sizes));
     dice_define(dice, "in", input.path);
     dice_define(dice, "renamed", renamed(dice, input.shape.axes));
@@ -228,13 +229,14 @@ static Shape second_input(Builder *builder, const Shape *first) {
     return shape;
 }
 
-static const char *declare_input(Builder *builder, const char *name, Shape shape) {
+static const char *declare_input(Builder *builder, const char *name, Shape shape,
+                                 const char *dtype) {
     Text sizes = {.cx = builder->dice->cx};
     for (int axis = 0; axis < shape.rank; axis++)
         text_join(&sizes, ", ", format(sizes.cx, "%d", (int)shape.size[axis]));
     add_label(builder, (SpecLayer){name, shape});
-    return format(sizes.cx, "  %s: {axes: %s, shape: [%s], sharded: $flag}\n", name, shape.axes,
-                  text_string(&sizes));
+    return format(sizes.cx, "  %s: {axes: %s, shape: [%s], sharded: $flag%s}\n", name, shape.axes,
+                  text_string(&sizes), dtype);
 }
 
 static bool is_within(const Shape *shape, int64_t elements) {
@@ -253,13 +255,14 @@ static void start_model(Builder *builder) {
         x = first_input(builder, axes, &stream);
     Shape y = second_input(builder, &x);
     bool two = !roll(dice, 3) && is_within(&y, builder->limits.elements);
-    const char *second = two ? declare_input(builder, "y", y) : "";
+    const char *second =
+        two ? declare_input(builder, "y", y, "<||, dtype: <f32|bf16|i32|i64|bool>>") : "";
     builder->model.axes = format(dice->cx, "%s", x.axes);
     builder->model.streamed = builder->stream_axis;
     builder->model.text = fill_in(
         dice, format(dice->cx,
                      "dtype: <f32|f32|f16|bf16>\n<|||||frozen: ['*']\n>%sinputs:\n%s%slayers:\n",
-                     stream, declare_input(builder, "x", x), second));
+                     stream, declare_input(builder, "x", x, ""), second));
 }
 
 /* The axes in another order, perhaps without some of size 1. */

@@ -58,8 +58,39 @@ INPUTS = {
     "cos": ("SC", [5, 4]),
     "sin": ("SC", [5, 4]),
     "gate": ("CW", [4, 1]),
+    "q": ("NHSC", [2, 1, 9, 10]),
+    "k": ("HLC", [3, 8, 10]),
+    "long": ("NSD", [2, 12, 8]),
+    "other": ("NSC", [2, 12, 9]),
+    "scores": ("NSL", [2, 3, 7]),
+    "ids": ("NS", [2, 5]),
+    "picks": ("LC", [3, 4]),
 }
-x, v, s, text, wide, cos, sin, gate = (data(name, *shape) for name, (_, shape) in INPUTS.items())
+INTEGERS = {"ids", "picks"}  # from -1 to 6
+x, v, s, text, wide, cos, sin, gate, q, k, long, other, scores, ids, picks = (
+    (3 + 4 * data(name, *shape)).floor().long() if name in INTEGERS else data(name, *shape)
+    for name, (_, shape) in INPUTS.items()
+)
+g = gate[:, None]
+UNARY = (
+    "abs sign floor ceil round trunc exp exp2 expm1 sin cos tan atan sinh cosh tanh erf erfc "
+    "sigmoid relu"
+)
+
+
+def look_up(table: Tensor, index: Tensor) -> Tensor:
+    """Rows of the table, and zeros for an index outside it."""
+    inside = (index >= 0) & (index < len(table))
+    return torch.cat([table, torch.zeros_like(table[:1])])[index.where(inside, len(table))]
+
+
+def by_segments(lengths: list[int]) -> Tensor:
+    return torch.cat([F.group_norm(part, 2, weight(4), bias(4)) for part in x.split(lengths, 2)], 2)
+
+
+def formula(value: str, keys: str = "") -> str:
+    return f"op: formula, value: '{value}'" + (keys and f", {keys}")
+
 
 # The keys of a layer named l, whose input is x unless it says otherwise; and its result.
 CASES = {
@@ -160,11 +191,131 @@ CASES = {
     "op: identity": x,
     "op: shard, dim: W": x,
     "op: gather": x,
+    "op: identity, dtype: f16": x,
+    "op: formula, value: 3 * x, dtype: i32, from: x": (3 * x).trunc(),
+    "op: relu, dtype: bool": (x > 0).double(),
+    "op: flatten, to: S": x.flatten(2),
+    "op: flatten, over: WC, to: C": x.permute(0, 3, 1, 2).flatten(1, 2),
+    "op: unflatten, dim: H, to: HD, sizes: [2, -1]": x.unflatten(2, (2, 3)),
+    "op: permute, from: v, axes: WDTHC": v[0].permute(3, 1, 2, 0)[:, None],
+    "op: expand, from: gate, sizes: {W: 3, S: 2}": gate[..., None].expand(4, 3, 2),
+    "op: slice, dim: H, start: 1, step: 2": x[:, :, 1::2],
+    "op: slice, dim: H, stop: 5, step: 4": x[:, :, :5:4],
+    "op: slice, dim: W, step: -1": x.flip(3),
+    "op: slice, dim: H, start: -2, stop: 0, step: -3": x[:, :, [4, 1]],
+    "op: pad, padding: {H: 1, W: [0, 2]}, value: 3": F.pad(x, (0, 2, 1, 1), value=3),
+    "op: sum, over: CW": x.sum((1, 3), keepdim=True),
+    "op: sum, over: C": x.sum(1, keepdim=True),
+    "op: max": x.amax((2, 3), keepdim=True),
+    "op: min, over: C": x.amin(1, keepdim=True),
+    "op: softmax, dim: C": x.softmax(1),
+    "op: softmax, dim: H": x.softmax(2),
+    "op: softmax, from: scores, dim: -1": scores.softmax(-1),
+    "op: log_softmax, dim: C": x.log_softmax(1),
+    "op: log_softmax, from: scores, dim: S": scores.log_softmax(1),
+    "op: matmul, from: [q, k]": q @ k.mT,
+    "op: matmul, from: [k, q]": (q @ k.mT).permute(1, 3, 0, 2),
+    "op: matmul, from: [long, other], over: S": long.mT @ other,
+    "op: matmul, from: [other, long], over: NS": other.flatten(0, 1).T @ long.flatten(0, 1),
+    "op: matmul, from: [cos, text]": cos @ text.T,
+    "op: matmul, from: [s, s], over: NSC": (s * s).sum()[None],
+    "op: max_pool2d, kernel_size: [3, 2], stride: 2, ceil_mode: true": F.max_pool2d(
+        x, (3, 2), 2, ceil_mode=True
+    ),
+    "op: max_pool2d, kernel_size: 2, stride: [2, 3], padding: 1, dilation: 2, ceil_mode: true": (
+        F.max_pool2d(x, 2, (2, 3), 1, 2, ceil_mode=True)
+    ),
+    "op: avg_pool2d, kernel_size: [3, 2], stride: 2, padding: 1, ceil_mode: true": F.avg_pool2d(
+        x, (3, 2), 2, 1, ceil_mode=True
+    ),
+    "op: avg_pool2d, kernel_size: 3, stride: 2, padding: 1, count_include_pad: false": (
+        F.avg_pool2d(x, 3, 2, 1, count_include_pad=False)
+    ),
+    "op: adaptive_avg_pool1d, output_size: 7": F.adaptive_avg_pool2d(x, (6, 7)),
+    "op: adaptive_avg_pool2d, output_size: [4, 2]": F.adaptive_avg_pool2d(x, (4, 2)),
+    "op: adaptive_avg_pool3d, from: v, output_size: 1": F.adaptive_avg_pool3d(v, 1),
+    "op: adaptive_max_pool1d, output_size: 1": F.adaptive_max_pool2d(x, (6, 1)),
+    "op: adaptive_max_pool2d, output_size: [4, 3]": F.adaptive_max_pool2d(x, (4, 3)),
+    "op: adaptive_max_pool3d, from: v, output_size: [3, null, 8]": F.adaptive_max_pool3d(
+        v, (3, 3, 8)
+    ),
+    **{
+        f"op: upsample, size: {list(size)}, mode: {mode}": F.interpolate(x, size, mode=mode)
+        for mode in ("nearest", "nearest-exact", "bilinear", "bicubic", "area")
+        for size in ((11, 3), (12, 15))
+    },
+    **{
+        f"op: upsample, scale_factor: [1.7, 0.7], mode: {mode}": F.interpolate(
+            x, scale_factor=(1.7, 0.7), mode=mode
+        )
+        for mode in ("nearest", "bilinear", "bicubic")
+    },
+    **{
+        f"op: upsample, size: {list(size)}, mode: {mode}, align_corners: true": F.interpolate(
+            x, size, mode=mode, align_corners=True
+        )
+        for mode in ("bilinear", "bicubic")
+        for size in ((12, 10), (1, 4))
+    },
+    # In f32, 41 * (6 / 82) falls short of 3.
+    "op: upsample, size: [82, null]": x[
+        :, :, F.interpolate(torch.arange(6.0)[None, None], 82)[0, 0].long()
+    ],
+    "op: instance_norm": F.instance_norm(x),
+    "op: instance_norm, affine: true": F.instance_norm(x, weight=weight(4), bias=bias(4)),
+    "op: group_norm, num_groups: 2, segments: {H: 2}": by_segments([2, 2, 2]),
+    "op: group_norm, num_groups: 2, segments: {H: [3, 2]}": by_segments([3, 2, 1]),
+    "op: group_norm, num_groups: 2, segments: {H: [1, 4]}": by_segments([1, 4, 1]),
+    "op: group_norm, num_groups: 2, segments: {H: [7, 2]}": by_segments([6]),
+    "op: batch_norm, affine: false": F.batch_norm(
+        x, data("l.running_mean", 4), data("l.running_var", 4)
+    ),
+    "op: embedding, from: ids, num_embeddings: 6, embedding_dim: 3": look_up(weight(6, 3), ids),
+    "op: embedding, from: ids, num_embeddings: 9, embedding_dim: 8": look_up(weight(9, 8), ids),
+    "op: index_select, from: [text, ids], dim: L": look_up(text, ids),
+    "op: index_select, from: [s, ids], dim: S": torch.stack([*map(look_up, s, ids)]),
+    "op: index_select, from: [s, ids], dim: C": look_up(s.permute(2, 0, 1), ids)
+    .diagonal(0, 0, 2)
+    .diagonal(0, 0, 1),
+    "op: index_select, from: [cos, picks], dim: S": look_up(cos, picks).diagonal(0, 1, 2),
+    **{formula(f"{name}(1.3 * x)"): getattr(torch, name)(1.3 * x) for name in UNARY.split()},
+    **{
+        formula(f"{name}(x / 4 + 0.5)"): getattr(torch, name)(x / 4 + 0.5)
+        for name in ("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "asin", "acos")
+    },
+    formula("softplus(30 * x) + silu(x) * gelu(x)"): F.softplus(30 * x) + F.silu(x) * F.gelu(x),
+    **{
+        formula(f"{name}(x, y)", "from: [x, gate]"): getattr(torch, name)(x, g)
+        for name in ("minimum", "maximum", "atan2", "fmod")
+    },
+    formula("pow(x + 2, y) + x % y + x // y", "from: [x, gate]"): (x + 2) ** g + x % g + x // g,
+    formula("x ** 3 + (x + 2) ** -2 + (x + 2) ** (1 / 2) + (x + 2) ** 1.5 + 2 ** x"): (
+        x**3 + (x + 2) ** -2 + (x + 2) ** 0.5 + (x + 2) ** 1.5 + 2**x
+    ),
+    formula("x * (-0.5 <= x < y or not y >= 0) + (x != y and x > 0)", "from: [x, gate]"): (
+        x * ((x >= -0.5) & (x < g) | (g < 0)) + ((x != g) & (x > 0))
+    ),
+    formula("isnan(log(x)) + 2 * isinf(1 / floor(x)) + 4 * isfinite(sqrt(x))"): (
+        x.log().isnan() + 2.0 * (1 / x.floor()).isinf() + 4 * x.sqrt().isfinite()
+    ),
+    formula(
+        "where(x > 0, x, a * x) if position(W) < W - 2 else clamp(x, -0.2, b)",
+        "weights: {a: C, b: []}",
+    ): torch.where(
+        torch.arange(5) < 3,
+        F.prelu(x, data("l.a", 4)),
+        x.clamp(min=-0.2).minimum(data("l.b", 1)),
+    ),
+    formula("a * b + ids", "from: [text, cos, ids], inputs: [a, b, ids]"): (
+        (text[:, :, None] * cos.T)[..., None] + ids.T
+    ),
 }
 
 
 def main() -> None:
     inputs = {name: {"axes": axes, "shape": shape} for name, (axes, shape) in INPUTS.items()}
+    for name in INTEGERS:
+        inputs[name]["dtype"] = "i64"
     lines = ["/* Written by make_op_cases.py. */", "static const char inputs[] ="]
     lines += [
         "    " + json.dumps(f"  {name}: {json.dumps(port)}\n") for name, port in inputs.items()

@@ -28,7 +28,9 @@ static double checksum_of(const Graph *graph) {
     Memory memory = memory_create(graph, 0);
     FOR_EACH (tensor, graph->tensors)
         for (int64_t at = 0; (*tensor)->name && at < shape_elements(&(*tensor)->shape); at++)
-            memory.data[(*tensor)->id][at] = fill((*tensor)->name, at);
+            memory.data[(*tensor)->id][at] = dtype_is_integer((*tensor)->dtype)
+                                                 ? floor(3 + 4 * fill((*tensor)->name, at))
+                                                 : fill((*tensor)->name, at);
     run_graph(&memory, PHASE_FORWARD);
     double sum = 0;
     for (int64_t at = 0; at < shape_elements(&find_tensor(graph, "output")->shape); at++)

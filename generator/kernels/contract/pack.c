@@ -39,7 +39,8 @@ static void add_axes(Context *cx, Packing *packing, const Node *node, Vars vars)
         ENSURE(cx, packing->shape.rank < MAX_AXES - 1);
         packing->reading[packing->shape.rank] = index_var(cx, var);
         packing->vars[var] = index_var(cx, packing->shape.rank);
-        char letter = (char)(var < node->free_count ? 'g' : 'r' + var - node->free_count);
+        char letter =
+            (char)(var < node->free_count ? node->vars[var].letter : 'r' + var - node->free_count);
         shape_append(&packing->shape, letter, node->vars[var].size);
     }
 }

@@ -17,6 +17,12 @@ int64_t layer_channels(const Layer *layer) {
     return layer_axis_size(layer, layer->x, 'C', "op");
 }
 
+void layer_check_rank(const Layer *layer, const char *key, int rank) {
+    if (rank > MAX_SPEC_AXES)
+        key_fail(layer->keys, key, "the result would have more than the limit of %d axes",
+                 MAX_SPEC_AXES);
+}
+
 const char *layer_over(const Layer *layer, int count) {
     const char *over = key_letters(layer->keys, "over");
     if (!over) {
@@ -46,6 +52,15 @@ void layer_sizes(const Layer *layer, const char *key, const char *over, int64_t 
     for (int i = 0; over[i]; i++)
         if (values[i].kind != VALUE_NONE || sizes[i] == NO_DEFAULT)
             sizes[i] = key_whole_in(layer->keys, key, values[i], 1, MAX_WINDOW);
+}
+
+void layer_new_sizes(const Layer *layer, const char *key, const char *over, int64_t *sizes) {
+    Value values[MAX_SPEC_AXES];
+    key_per_axis(layer->keys, key, over, values);
+    for (int i = 0; over[i]; i++)
+        sizes[i] = values[i].kind == VALUE_NONE
+                       ? size_of(&layer->x->shape, over[i])
+                       : key_whole_in(layer->keys, key, values[i], 1, MAX_AXIS_SIZE);
 }
 
 const char *layer_keyed_axes(const Layer *layer, const char *key) {
@@ -100,6 +115,13 @@ void layer_broadcast(const Layer *layer, Shape *shape, const Shape *other) {
         met.size[axis] = max64(shape->size[axis], other->size[i]);
     }
     *shape = met;
+}
+
+void layer_join(const Layer *layer, Shape *shape, const Shape *other) {
+    Shape further = shape_without(other, shape->axes);
+    layer_check_rank(layer, "from", shape->rank + further.rank);
+    *shape = shape_inserted(shape, shape->rank, &further);
+    layer_broadcast(layer, shape, other);
 }
 
 static bool same_apart_from_ones(const Shape *a, const Shape *b) {

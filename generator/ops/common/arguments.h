@@ -23,12 +23,18 @@
 int64_t layer_axis_size(const Layer *layer, const Tensor *tensor, char letter, const char *key);
 int64_t layer_channels(const Layer *layer);
 
+/* The key is at fault if the result would have more axes than a spec may. */
+void layer_check_rank(const Layer *layer, const char *key, int rank);
+
 /* `over`: exactly `count` axes, or with 0, any number. */
 const char *layer_over(const Layer *layer, int count);
 char layer_dim(const Layer *layer);
 
 /* A size from 1 to MAX_WINDOW for each axis. `sizes` holds the defaults, or NO_DEFAULT. */
 void layer_sizes(const Layer *layer, const char *key, const char *over, int64_t *sizes);
+
+/* The result's size along each axis of `over`; null keeps the input's. */
+void layer_new_sizes(const Layer *layer, const char *key, const char *over, int64_t *sizes);
 
 /* For a key such as {H: 2, W: 2}: its letters, in the order of the input's axes; and a value. */
 const char *layer_keyed_axes(const Layer *layer, const char *key);
@@ -42,6 +48,9 @@ double layer_eps(const Layer *layer, double fallback);
 
 /* Widens `shape` to meet a tensor by letter. The tensor must have no other axes. */
 void layer_broadcast(const Layer *layer, Shape *shape, const Shape *other);
+
+/* Likewise, but the other's further axes are appended. */
+void layer_join(const Layer *layer, Shape *shape, const Shape *other);
 
 /* The weight PATH.leaf; `weight_name` and `bias_name` replace those leaves. */
 Tensor *layer_weight(const Layer *layer, const char *leaf, const Shape *shape);

@@ -21,6 +21,17 @@ Shape shape_without(const Shape *shape, const char *letters) {
     return rest;
 }
 
+Shape shape_inserted(const Shape *shape, int position, const Shape *more) {
+    Shape result = {0};
+    for (int axis = 0; axis <= shape->rank; axis++) {
+        for (int i = 0; axis == position && i < more->rank; i++)
+            shape_append(&result, more->axes[i], more->size[i]);
+        if (axis < shape->rank)
+            shape_append(&result, shape->axes[axis], shape->size[axis]);
+    }
+    return result;
+}
+
 bool shapes_equal(const Shape *a, const Shape *b) {
     return strcmp(a->axes, b->axes) == 0 &&
            memcmp(a->size, b->size, (size_t)a->rank * sizeof(int64_t)) == 0;

@@ -4,6 +4,10 @@
 
 #include "graph/graph.h"
 
+static inline const Expr *negated(Context *cx, const Expr *x) {
+    return expr_unary(cx, EXPR_NEG, x);
+}
+
 static inline const Expr *plus(Context *cx, const Expr *x, const Expr *y) {
     return expr_binary(cx, EXPR_ADD, x, y);
 }
@@ -14,6 +18,10 @@ static inline const Expr *minus(Context *cx, const Expr *x, const Expr *y) {
 
 static inline const Expr *times(Context *cx, const Expr *x, const Expr *y) {
     return expr_binary(cx, EXPR_MUL, x, y);
+}
+
+static inline const Expr *divided(Context *cx, const Expr *x, const Expr *y) {
+    return expr_binary(cx, EXPR_DIV, x, y);
 }
 
 static inline const Expr *scaled(Context *cx, const Expr *x, double factor) {
@@ -29,11 +37,23 @@ static inline const Expr *shifted(Context *cx, const Expr *x, double offset) {
     return plus(cx, x, expr_const(cx, offset));
 }
 
+static inline const Expr *sign_of(Context *cx, const Expr *x) {
+    const Expr *zero = expr_const(cx, 0);
+    return minus(cx, expr_binary(cx, EXPR_LESS, zero, x), expr_binary(cx, EXPR_LESS, x, zero));
+}
+
+/* `value` where the comparison of a with b holds, and else 0. */
+static inline const Expr *only_if(Context *cx, ExprKind test, const Expr *a, const Expr *b,
+                                  const Expr *value) {
+    return expr_select(cx, expr_binary(cx, test, a, b), value, expr_const(cx, 0));
+}
+
 /* The size of the axis with that letter; 1 if there is none. */
 int64_t size_of(const Shape *shape, char letter);
 
 Shape shape_resized(const Shape *shape, char letter, int64_t size);
 Shape shape_without(const Shape *shape, const char *letters);
+Shape shape_inserted(const Shape *shape, int position, const Shape *more);
 bool shapes_equal(const Shape *a, const Shape *b);
 
 /* The digit of radix `size` whose unit is `unit`, in a number below `total`. */

@@ -11,7 +11,7 @@ static bool has_row_sum(Context *cx, const Expr *expr) {
     ExprList parts = {0};
     expr_collect(cx, expr, &parts);
     FOR_EACH (part, parts)
-        if ((*part)->kind == EXPR_ROW_SUM)
+        if (expr_folds_row(*part))
             return true;
     return false;
 }
@@ -44,7 +44,7 @@ void add_gradient(Tape *tape, const Tensor *tensor, const Shape *space, const Ex
                  sum_to(tape->graph, space, term, &tensor->shape, tape_dtype(tape, tensor)));
 }
 
-/* The gradient of f's argument, from the gradient `g` of f. */
+/* The gradient of f's argument, from the gradient `g` of f; NULL if it is zero. */
 static const Expr *through_function(Context *cx, const Expr *f, const Expr *g) {
     const Expr *x = f->args[0];
     const Expr *one = expr_const(cx, 1);
@@ -55,10 +55,23 @@ static const Expr *through_function(Context *cx, const Expr *f, const Expr *g) {
     case EXPR_TANH: return times(cx, g, minus(cx, one, times(cx, f, f)));
     case EXPR_SIGMOID: return times(cx, g, times(cx, f, minus(cx, one, f)));
     case EXPR_RSQRT: return times(cx, times(cx, times(cx, g, scaled(cx, f, -0.5)), f), f);
-    case EXPR_ERF: {
-        const Expr *bell = expr_unary(cx, EXPR_EXP, expr_unary(cx, EXPR_NEG, times(cx, x, x)));
-        return times(cx, g, scaled(cx, bell, M_2_SQRTPI));
+    case EXPR_ERF:
+    case EXPR_ERFC: {
+        const Expr *bell = expr_unary(cx, EXPR_EXP, negated(cx, times(cx, x, x)));
+        return times(cx, g, scaled(cx, bell, f->kind == EXPR_ERF ? M_2_SQRTPI : -M_2_SQRTPI));
     }
+    case EXPR_ABS: return times(cx, g, sign_of(cx, x));
+    case EXPR_SQRT: return divided(cx, g, scaled(cx, f, 2));
+    case EXPR_EXPM1: return times(cx, g, shifted(cx, f, 1));
+    case EXPR_LOG: return divided(cx, g, x);
+    case EXPR_LOG1P: return divided(cx, g, shifted(cx, x, 1));
+    case EXPR_LOG2: return divided(cx, g, scaled(cx, x, M_LN2));
+    case EXPR_LOG10: return divided(cx, g, scaled(cx, x, M_LN10));
+    case EXPR_SIN: return times(cx, g, expr_unary(cx, EXPR_COS, x));
+    case EXPR_COS: return times(cx, g, negated(cx, expr_unary(cx, EXPR_SIN, x)));
+    case EXPR_FLOOR:
+    case EXPR_TRUNC:
+    case EXPR_RINT: return NULL;
     default: fail(cx, "internal error: expression %d has no derivative", f->kind);
     }
 }
@@ -66,6 +79,15 @@ static const Expr *through_function(Context *cx, const Expr *f, const Expr *g) {
 static const Expr *if_chosen(Context *cx, const Expr *condition, bool chosen_when, const Expr *g) {
     const Expr *zero = expr_const(cx, 0);
     return expr_select(cx, condition, chosen_when ? g : zero, chosen_when ? zero : g);
+}
+
+/* As in PyTorch, a zero exponent gives the base no gradient, nor a zero base the exponent. */
+static const Expr *power_slope(Context *cx, const Expr *f, int arg) {
+    const Expr *x = f->args[0];
+    const Expr *y = f->args[1];
+    if (arg)
+        return if_chosen(cx, x, true, times(cx, f, expr_unary(cx, EXPR_LOG, x)));
+    return if_chosen(cx, y, true, times(cx, y, expr_binary(cx, EXPR_POW, x, shifted(cx, y, -1))));
 }
 
 /* Likewise for argument number `arg`; NULL if it is zero. In MIN and MAX, x wins a tie. */
@@ -78,6 +100,12 @@ static const Expr *through(Context *cx, const Expr *f, int arg, const Expr *g) {
     case EXPR_MUL: return times(cx, g, arg ? x : y);
     case EXPR_DIV:
         return expr_binary(cx, EXPR_DIV, arg ? expr_unary(cx, EXPR_NEG, times(cx, g, f)) : g, y);
+    case EXPR_FMOD:
+        return arg ? times(cx, negated(cx, g), expr_unary(cx, EXPR_TRUNC, divided(cx, x, y))) : g;
+    case EXPR_POW: return times(cx, g, power_slope(cx, f, arg));
+    case EXPR_ATAN2:
+        return divided(cx, times(cx, g, arg ? negated(cx, x) : y),
+                       plus(cx, times(cx, x, x), times(cx, y, y)));
     case EXPR_MIN: return if_chosen(cx, expr_binary(cx, EXPR_LESS, y, x), arg, g);
     case EXPR_MAX: return if_chosen(cx, expr_binary(cx, EXPR_LESS, x, y), arg, g);
     case EXPR_SELECT: return arg ? if_chosen(cx, x, arg == 1, g) : NULL;

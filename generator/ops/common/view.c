@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/arithmetic.h"
+
 View view_of(Context *cx, Tensor *source) {
     View view = {.source = source, .shape = source->shape};
     for (int axis = 0; axis < source->shape.rank; axis++)
@@ -45,6 +47,36 @@ Tensor *view_slice(Tape *tape, Tensor *source, char letter, int64_t start, int64
         index_within(cx, index_affine(cx, position, 1, -start), start ? 0 : -UNBOUNDED,
                      start + length < source->shape.size[axis] ? length : UNBOUNDED);
     return view_apply(tape, &view);
+}
+
+Tensor *view_strided(Tape *tape, Tensor *source, char letter, int64_t start, int64_t length,
+                     int64_t step) {
+    if (step == 1)
+        return view_slice(tape, source, letter, start, length);
+    Context *cx = tape->graph->cx;
+    View view = view_of(cx, source);
+    int axis = shape_find(&source->shape, letter);
+    int64_t sign = step < 0 ? -1 : 1;
+    const Index *position = index_var(cx, axis);
+    const Index *distance = index_affine(cx, position, sign, -sign * start);
+    int64_t stride = min64(sign * step, source->shape.size[axis]);
+    const Index *steps = index_within(cx, index_div(cx, distance, stride), 0, UNBOUNDED);
+    view.shape.size[axis] = length;
+    view.index[axis] = index_affine(cx, position, step, start);
+    /* A position between two steps is sent past the end. */
+    view.inverse[axis] = index_within(
+        cx, index_combine(cx, 1, steps, length, index_mod(cx, distance, stride)), 0, length);
+    return view_apply(tape, &view);
+}
+
+Tensor *view_renamed(Tape *tape, Tensor *source, const char *axes) {
+    View view = view_of(tape->graph->cx, source);
+    memcpy(view.shape.axes, axes, (size_t)view.shape.rank);
+    return view_apply(tape, &view);
+}
+
+Tensor *view_reordered(Tape *tape, Tensor *source, const Shape *shape) {
+    return shapes_equal(&source->shape, shape) ? source : view_regroup(tape, source, "", shape, "");
 }
 
 /* The axes among `letters` that are longer than 1, in that order. */

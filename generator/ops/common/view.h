@@ -29,6 +29,16 @@ Tensor *view_apply(Tape *tape, const View *view);
 /* Positions start, ..., start + length - 1 of an axis. */
 Tensor *view_slice(Tape *tape, Tensor *source, char letter, int64_t start, int64_t length);
 
+/* Likewise start, start + step, ..., where the step may be negative. */
+Tensor *view_strided(Tape *tape, Tensor *source, char letter, int64_t start, int64_t length,
+                     int64_t step);
+
+/* New letters for the same dimensions. */
+Tensor *view_renamed(Tape *tape, Tensor *source, const char *axes);
+
+/* The axes meet by letter, and those of size 1 may come and go. */
+Tensor *view_reordered(Tape *tape, Tensor *source, const Shape *shape);
+
 /* Flattens the axes `from` and cuts them into the axes `to` of `shape`, both slowest first. The
  * other axes meet by letter. */
 Tensor *view_regroup(Tape *tape, Tensor *source, const char *from, const Shape *shape,

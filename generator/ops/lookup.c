@@ -1,0 +1,127 @@
+/* Reading where the data points. A look-up is a window over the table's entries, of which kernels
+ * visit only the one that the index names; so the planner sees that it may need any of them. */
+#include "ops/common/arguments.h"
+#include "ops/common/product.h"
+#include "ops/common/view.h"
+
+/* The letter of a table's entries, and one for channels that cannot be taken as vectors. */
+enum { ENTRY = 'e', SCATTERED = 'c' };
+
+typedef struct {
+    Tensor *table, *index;
+    int64_t untrained; /* an entry that gets no gradient, or -1 */
+} Lookup;
+
+/* A product with the index in one-hot form, which needs no atomics and has a fixed order. */
+static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
+    const Lookup *lookup = step;
+    Graph *graph = tape->graph;
+    Context *cx = graph->cx;
+    const Shape *table = &lookup->table->shape;
+    if (!tape_wants(tape, lookup->table))
+        return;
+    Shape shape = lookup->index->shape;
+    for (int axis = 0; axis < shape.rank;
+         axis++) /* where the index broadcasts, so does the table */
+        shape.size[axis] = size_of(&gradient->shape, shape.axes[axis]);
+    shape_append(&shape, ENTRY, size_of(table, ENTRY));
+    Place place = place_in(cx, &shape);
+    const Expr *entry = expr_index(cx, place_get(&place, ENTRY));
+    const Expr *hot = expr_binary(cx, EXPR_EQUAL, place_load(&place, lookup->index), entry);
+    if (lookup->untrained >= 0)
+        hot =
+            expr_select(cx, shifted(cx, entry, -(double)lookup->untrained), hot, expr_const(cx, 0));
+    tape_add(tape, lookup->table,
+             multiply_to(graph, gradient, store_map(graph, &shape, graph->dtype, hot), table,
+                         tape_dtype(tape, lookup->table)));
+}
+
+static Tensor *look_up(const Layer *layer, const Lookup *lookup, const Shape *shape) {
+    Graph *graph = layer->graph;
+    Node *node = graph_add_node(graph, NODE_WINDOW, shape);
+    Place place = place_in(layer->cx, shape);
+    place_set(&place, ENTRY,
+              node_add_var(graph, node, ENTRY, size_of(&lookup->table->shape, ENTRY)));
+    node->fold = FOLD_PICK;
+    node->terms[node->term_count++] = place_load(&place, lookup->table);
+    node->terms[node->term_count++] = place_load(&place, lookup->index);
+    Tensor *result = node_store(graph, node, lookup->table->dtype, expr_raw(layer->cx, 0));
+    return tape_record(layer->tape, result, adjoint, lookup, sizeof *lookup);
+}
+
+static void check_index(const Layer *layer, const Tensor *index, int64_t entries, const char *key) {
+    if (dtype_bytes(index->dtype) == 2)
+        key_fail(layer->keys, "from",
+                 "%s needs whole numbers, which %s would round; give the input or layer that "
+                 "holds them 'dtype: i64'",
+                 layer->op->name, dtype_name(index->dtype));
+    if (entries > MAX_EXACT_INTEGER)
+        key_fail(layer->keys, key, "the table has more than the limit of %d entries",
+                 MAX_EXACT_INTEGER);
+}
+
+static Tensor *lower_embedding(Layer *layer) {
+    int64_t entries = key_count(layer->keys, "num_embeddings", NO_DEFAULT);
+    int64_t width = key_count(layer->keys, "embedding_dim", NO_DEFAULT);
+    Value padding = key_value(layer->keys, "padding_idx");
+    Shape shape = layer->x->shape;
+    check_index(layer, layer->x, entries, "num_embeddings");
+    if (shape_find(&shape, 'C') >= 0)
+        key_fail(layer->keys, "from", "embedding adds the axis C, which its input, %s, already has",
+                 shape_text(layer->cx, &shape));
+    layer_check_rank(layer, "from", shape.rank + 1);
+    shape_append(&shape, 'C', width);
+    Lookup lookup = {layer_weight(layer, "weight", &(Shape){2, {ENTRY, 'C'}, {entries, width}}),
+                     layer->x, .untrained = -1};
+    if (padding.kind != VALUE_NONE)
+        lookup.untrained =
+            (key_whole_in(layer->keys, "padding_idx", padding, -entries, entries - 1) + entries) %
+            entries;
+    return look_up(layer, &lookup, &shape);
+}
+
+static Tensor *with_letter(const Layer *layer, Tensor *tensor, char old, char letter) {
+    Shape shape = tensor->shape;
+    if (shape_find(&shape, old) < 0)
+        return tensor;
+    shape.axes[shape_find(&shape, old)] = letter;
+    return view_renamed(layer->tape, tensor, shape.axes);
+}
+
+static Tensor *lower_select(Layer *layer) {
+    const char dim[] = {layer_dim(layer), '\0'};
+    const Shape *given = &layer->x->shape;
+    Tensor *index = layer->inputs.items[1];
+    check_index(layer, index, size_of(given, *dim), "dim");
+    Shape rest = shape_without(given, dim);
+    Shape added = shape_without(&index->shape, rest.axes);
+    layer_check_rank(layer, "from", rest.rank + added.rank);
+    Shape shape = shape_inserted(&rest, shape_find(given, *dim), &added);
+    layer_broadcast(layer, &shape, &index->shape);
+
+    Lookup lookup = {with_letter(layer, layer->x, *dim, ENTRY), index, .untrained = -1};
+    if (shape_find(&index->shape, 'C') < 0)
+        return look_up(layer, &lookup, &shape);
+    lookup.table = with_letter(layer, lookup.table, 'C', SCATTERED);
+    lookup.index = with_letter(layer, index, 'C', SCATTERED);
+    shape.axes[shape_find(&shape, 'C')] = SCATTERED;
+    return with_letter(layer, look_up(layer, &lookup, &shape), SCATTERED, 'C');
+}
+
+static const Key embedding_keys[] = {
+    {"num_embeddings", KEY_WHOLE, .required = true, .help = "the number of entries"},
+    {"embedding_dim", KEY_WHOLE, .required = true, .help = "the channels of an entry"},
+    {"padding_idx", KEY_WHOLE, .help = "an entry that gets no gradient"},
+    WEIGHT_NAME_KEY,
+    {0},
+};
+
+static const Key select_keys[] = {DIM_KEY, {0}};
+
+const Op lookup_ops[] = {
+    {"embedding", lower_embedding, embedding_keys,
+     .help = "the rows of a weight that the input names"},
+    {"index_select", lower_select, select_keys,
+     .help = "the positions of an axis that a tensor names, from [x, index]", .inputs = 2},
+    {0},
+};

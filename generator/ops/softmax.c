@@ -1,0 +1,70 @@
+/* Softmax. Along C it is one kernel. Along another axis the maximum and the sum are reductions, so
+ * the ranks send those and keep their positions. */
+#include "ops/common/arguments.h"
+#include "ops/common/reduction.h"
+#include "ops/common/view.h"
+
+enum { PLAIN, LOGARITHM };
+
+typedef struct {
+    Tensor *x, *y;
+    char letter;
+    bool logarithm;
+} Softmax;
+
+static const Expr *along(Graph *graph, const Softmax *softmax, Fold fold, const Expr *term) {
+    if (softmax->letter == 'C')
+        return expr_unary(graph->cx, fold == FOLD_MAX ? EXPR_ROW_MAX : EXPR_ROW_SUM, term);
+    return folded(graph, fold, &softmax->x->shape, (char[]){softmax->letter, '\0'}, term);
+}
+
+static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
+    const Softmax *softmax = step;
+    Graph *graph = tape->graph;
+    Context *cx = graph->cx;
+    Place place = place_in(cx, &softmax->x->shape);
+    const Expr *g = place_load(&place, gradient);
+    const Expr *y = place_load(&place, softmax->y);
+    const Expr *value = NULL;
+    if (softmax->logarithm)
+        value = minus(cx, g,
+                      times(cx, expr_unary(cx, EXPR_EXP, y), along(graph, softmax, FOLD_SUM, g)));
+    else
+        value = times(cx, y, minus(cx, g, along(graph, softmax, FOLD_SUM, times(cx, g, y))));
+    tape_add(tape, softmax->x,
+             store_map(graph, &softmax->x->shape, tape_dtype(tape, softmax->x), value));
+}
+
+static Tensor *apply(const Layer *layer, Tensor *x, char letter) {
+    Context *cx = layer->cx;
+    Graph *graph = layer->graph;
+    Softmax softmax = {x, .letter = letter, .logarithm = layer->op->variant == LOGARITHM};
+    Place place = place_in(cx, &x->shape);
+    const Expr *element = place_load(&place, x);
+    const Expr *below = minus(cx, element, along(graph, &softmax, FOLD_MAX, element));
+    const Expr *power = expr_unary(cx, EXPR_EXP, below);
+    const Expr *total = along(graph, &softmax, FOLD_SUM, power);
+    const Expr *value = softmax.logarithm ? minus(cx, below, expr_unary(cx, EXPR_LOG, total))
+                                          : times(cx, power, divided(cx, expr_const(cx, 1), total));
+    softmax.y = store_map(graph, &x->shape, graph->dtype, value);
+    return tape_record(layer->tape, softmax.y, adjoint, &softmax, sizeof softmax);
+}
+
+/* Where there is no C, as in the scores that matmul gives, the last axis can take its place. */
+static Tensor *lower(Layer *layer) {
+    char letter = layer_dim(layer);
+    const Shape *shape = &layer->x->shape;
+    if (shape_find(shape, 'C') >= 0 || letter != shape->axes[shape->rank - 1])
+        return apply(layer, layer->x, letter);
+    const char *as_rows = format(layer->cx, "%.*sC", shape->rank - 1, shape->axes);
+    Tensor *rows = apply(layer, view_renamed(layer->tape, layer->x, as_rows), 'C');
+    return view_renamed(layer->tape, rows, shape->axes);
+}
+
+static const Key keys[] = {DIM_KEY, {0}};
+
+const Op softmax_ops[] = {
+    {"softmax", lower, keys, .help = "exp(x) over its sum along an axis", .variant = PLAIN},
+    {"log_softmax", lower, keys, .help = "the logarithm of softmax", .variant = LOGARITHM},
+    {0},
+};
