@@ -63,10 +63,12 @@ static void bind_copy(Kernel *kernel, Bindings *copy, int operand) {
     int var = task->operand_channel[operand];
     Loop loop = kernel->loops[var];
     int tile = task->tiling.tile[var];
+    if (loop.size % VECTOR_WIDTH == 0 && (!loop.fixed || loop.size % tile))
+        inside = both(cx, inside, format(cx, "%s < %s", loop.name, kernel_hi(kernel, var)));
     Reference from = kernel_reference(kernel, task->node.operands[operand], &point);
     bind_number(copy, "is_input", is_input);
     bind_text(copy, "channel", loop.name);
-    bind_text(copy, "channel_hi", !loop.fixed || loop.size % tile ? kernel_hi(kernel, var) : "");
+    bind_text(copy, "channel_hi", loop.size % VECTOR_WIDTH ? kernel_hi(kernel, var) : "");
     bind_number(copy, "planes", tile / VECTOR_WIDTH);
     bind_number(copy, "width", is_input ? patch->across.slots : PRODUCT_DEPTH);
     bind_number(copy, "slots",
