@@ -80,6 +80,7 @@ static json_t *step_json(const Summary *summary, const StepSummary *step) {
     put_integer(object, "kept", step->kept);
     put_text(object, "tiling", step->tiling);
     put_number(object, "flops_per_byte", step->flops_per_byte);
+    put_number(object, "launch_seconds", step->launch_seconds);
     put(object, "busiest", cost_json(&most));
     return object;
 }

@@ -113,6 +113,7 @@ static StepSummary summarise_task(const Plan *plan, const Task *task) {
         task->family->assess ? task->family->assess(plan, task) : (Assessment){.tiles = ""};
     step.tiling = assessment.tiles;
     step.flops_per_byte = assessment.flops_per_byte;
+    step.launch_seconds = assessment.seconds;
     return step;
 }
 

@@ -43,6 +43,7 @@ typedef struct {
     int64_t kept;          /* positions of its result that a stream keeps between calls */
     const char *tiling;    /* such as "256 x 96 tile, 3 stages"; may be empty */
     double flops_per_byte; /* of a contraction: per byte copied to shared memory; else 0 */
+    double launch_seconds; /* that its largest launch takes on an H100, or 0 if that is not known */
     const Cost *costs;     /* for each rank */
 } StepSummary;
 

@@ -13,9 +13,11 @@ static Plan *plan_on_some_mesh(Trial *trial, const Model *model, int most_ranks)
     static const int architectures[] = {0, 0, 80, 86, 90, 120};
     Dice *dice = &trial->dice;
     PlanOptions options = {.arch = architectures[roll(dice, COUNT_OF(architectures))]};
+    options.arch_specific = options.arch == 90 && dice->seed % 2;
     const char *spec = random_parallel(dice, model, most_ranks);
-    trial->subject = format(dice->cx, "%s# arch %d%s\n", spec, options.arch,
-                            model->backward ? ", --backward" : "");
+    trial->subject =
+        format(dice->cx, "%s# arch %d%s%s\n", spec, options.arch, options.arch_specific ? "a" : "",
+               model->backward ? ", --backward" : "");
     return plan_unless_refused(load_spec(dice->cx, spec, model->backward), options);
 }
 

@@ -214,8 +214,9 @@ static void runs_as_the_reference(Trial *trial) {
     Model model = random_model(dice, sizes[roll(dice, COUNT_OF(sizes))]);
     trial->subject = model.text;
     const char *spec = some_plannable(dice, &model);
-    const char *building = format(cx, "%s%s", model.backward ? "--backward " : "",
-                                  fill_in(dice, "<|||--wide-offsets> <||--arch sm_90>"));
+    const char *building =
+        format(cx, "%s%s", model.backward ? "--backward " : "",
+               fill_in(dice, "<|||--wide-offsets> <|--arch sm_90|--arch sm_90a>"));
     const char *options = format(cx, "%s %s", building, fill_in(dice, "<||--graph> <||--whole>"));
     trial->subject = format(cx, "%s# %s\n", spec, options);
     setenv("SPGEN_SIM_SEED", format(cx, "%d", roll(dice, 1000)), 1);

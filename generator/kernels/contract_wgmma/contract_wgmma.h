@@ -38,6 +38,8 @@ int column_bytes(const Task *task);
 
 /* tiles.c */
 bool tile_on_wgmma(Plan *plan, Task *task);
+
+/* Nanoseconds for the largest launch. */
 double wgmma_contraction_time(const Plan *plan, const Task *task);
 
 /* How far one product reaches along a variable. */

@@ -26,7 +26,8 @@ static Assessment assess(const Plan *plan, const Task *task) {
     return (Assessment){.tiles = format(plan->cx, "%d x %d tile %s, %d stages", rows, columns,
                                         tiles->shared < 0 ? "in turns" : "shared", tiles->stages),
                         .flops_per_byte =
-                            rows * weights / (patch_of(task, &task->tiling).slots + weights)};
+                            rows * weights / (patch_of(task, &task->tiling).slots + weights),
+                        .seconds = 1e-9 * wgmma_contraction_time(plan, task)};
 }
 
 const Family contract_wgmma_family = {.name = "contract_wgmma",

@@ -5,12 +5,15 @@ enum {
     MAX_TAPS = 3, /* along each axis */
     MAX_DILATION = 4,
     MAX_STAGES = 5,
-    MIN_STAGES = 3, /* one is being copied, and the products of two are in flight */
+    MIN_STAGES = 4, /* two are being copied, and the products of two are in flight */
     MAX_WAVES = 4   /* of blocks, once a sum is cut; this bounds the parts' memory */
 };
 
-/* Nanoseconds: for the barrier between two stages, and to store a sum and read it back. */
-static const double STAGE_TIME = 430, SUM_TIME = 0.3;
+/* Nanoseconds: for the barrier between two stages; and to store a sum and read it back, which is
+ * not fitted, but eight bytes at a multiprocessor's share of the memory's speed. */
+static const double STAGE_TIME = 400, SUM_TIME = 0.35;
+
+static const double WORTH_MORE_PARTS = 0.97;
 
 /* The scale of a variable in the first sum that it stands in. */
 static int64_t scale_within(const Index *index, int var) {
@@ -77,7 +80,8 @@ static double stage_time(const CorrelatePatch *patch, int columns) {
            copy_time((double)stage_bytes(patch, columns)) + STAGE_TIME;
 }
 
-/* Three warpgroups have registers for 144 sums a thread, and two for 192. */
+/* Beside the addresses of its copies, a thread has registers for 96 sums in a block of three
+ * warpgroups, and for 192 in one of two. */
 static int choose_columns(const Plan *plan, const CorrelatePatch *patch, int64_t channels) {
     static const int widths[] = {128, 96, 64, 48, 32};
     int threads = patch->down.taps * WARPGROUP;
@@ -86,7 +90,7 @@ static int choose_columns(const Plan *plan, const CorrelatePatch *patch, int64_t
     for (const int *width = widths; width < widths + COUNT_OF(widths); width++)
         if (threads % (*width / VECTOR_WIDTH) == 0 &&
             patch->across.taps * *width / 2 <= most_sums &&
-            (MIN_STAGES + 1) * stage_bytes(patch, *width) <= plan->device.shared_bytes &&
+            MIN_STAGES * stage_bytes(patch, *width) <= plan->device.shared_bytes &&
             (double)ceil_div(channels, *width) * stage_time(patch, *width) <
                 (double)ceil_div(channels, best) * stage_time(patch, best))
             best = *width;
@@ -117,11 +121,11 @@ static double count_patches(const Task *task, const Tiling *tiling, const Extent
     return patches;
 }
 
-static double launch_time(const Plan *plan, const CorrelatePatch *patch, int columns,
+static double blocks_time(const Plan *plan, const CorrelatePatch *patch, int columns,
                           int64_t blocks, double patches) {
     double sums = (double)patch->down.taps * patch->across.taps * PRODUCT_ROWS * columns;
-    return WGMMA_LAUNCH_TIME + (double)ceil_div(blocks, plan->device.multiprocessors) *
-                                   (ceil(patches) * stage_time(patch, columns) + sums * SUM_TIME);
+    return (double)ceil_div(blocks, plan->device.multiprocessors) *
+           (ceil(patches) * stage_time(patch, columns) + sums * SUM_TIME);
 }
 
 static int64_t count_parts(const Plan *plan, const Task *task) {
@@ -131,14 +135,15 @@ static int64_t count_parts(const Plan *plan, const Task *task) {
     Extents extents = task_extents(plan, task);
     Tiling tiling = shape_tiles(plan, task, &patch);
     int64_t tiles = tiling_blocks(task, &tiling, &extents);
+    int64_t most_blocks = (int64_t)MAX_WAVES * plan->device.multiprocessors;
     double patches = count_patches(task, &tiling, &extents);
     int columns = tiling.tile[task->channel];
     int64_t best = 1;
-    double least = launch_time(plan, &patch, columns, tiles, patches) - WGMMA_LAUNCH_TIME;
-    for (int64_t parts = 2; parts * tiles <= (int64_t)MAX_WAVES * plan->device.multiprocessors;
-         parts++) {
-        double time = launch_time(plan, &patch, columns, parts * tiles, patches / (double)parts);
-        if (time < 0.97 * least) {
+    double least = blocks_time(plan, &patch, columns, tiles, patches);
+    for (int64_t parts = 2; parts * tiles <= most_blocks; parts++) {
+        double time = blocks_time(plan, &patch, columns, parts * tiles, patches / (double)parts) +
+                      WGMMA_LAUNCH_TIME;
+        if (time < WORTH_MORE_PARTS * least) {
             least = time;
             best = parts;
         }
@@ -166,12 +171,17 @@ static bool tile(Plan *plan, Task *task) {
 
 static Assessment assess(const Plan *plan, const Task *task) {
     const CorrelatePatch *patch = task->tiling.detail;
+    Extents extents = task_extents(plan, task);
     int columns = task->tiling.tile[task->channel];
     int taps = patch->down.taps * patch->across.taps;
+    double flops = 2.0 * LINES * PRODUCT_DEPTH * PRODUCT_ROWS * columns * taps;
+    double parts = task->parts.var < 0 ? 1 : (double)extents.of[task->parts.var];
+    double time = blocks_time(plan, patch, columns, tiling_blocks(task, &task->tiling, &extents),
+                              count_patches(task, &task->tiling, &extents) / parts);
     return (Assessment){.tiles = format(plan->cx, "%d x %d tile of %d taps, %d stages",
                                         PRODUCT_ROWS, columns, taps, patch->stages),
-                        .flops_per_byte = 2.0 * LINES * PRODUCT_DEPTH * PRODUCT_ROWS * columns *
-                                          taps / (double)stage_bytes(patch, columns)};
+                        .flops_per_byte = flops / (double)stage_bytes(patch, columns),
+                        .seconds = 1e-9 * (WGMMA_LAUNCH_TIME + time)};
 }
 
 const Family correlate_wgmma_family = {.name = "correlate_wgmma",
