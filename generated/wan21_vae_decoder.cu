@@ -1698,11 +1698,11 @@ SP_KERNEL(attend_22, attend_22_args, 256, 1) {
     const int thread_token = warp_column * 16 + lane % 4 * 2;
     float *const notes = (float *)(shared + NOTES_AT);
 
-    const int begin = 0;
     const int end = token_count;
+    const int begin = 0;
 
     float results[1][3][4][4] = {{{{0}}}};
-    /* Each row's largest score, in base 2, and the thread's part of its sum of weights. */
+    /* Each row's largest score, as an exponent, and the thread's part of its sum of weights. */
     float tops[2], sums[2] = {0};
     SP_UNROLL
     for (int r = 0; r < 2; r++)
@@ -8338,7 +8338,7 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x94e730c39a6f063bU,
+    .fingerprint = 0x3b00b34221467116U,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,

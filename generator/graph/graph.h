@@ -123,8 +123,9 @@ typedef enum {
  * Gradients: operands are q, k, v, the result's gradient dO, the log-sum-exp, and delta, the sum of
  * dO * result over a head. All heads have one width, which is the size of both C and the last
  * summed variable: C indexes the heads of q and k, and the last summed variable those of v and dO.
- * With P = exp(scale * q.k - log-sum-exp) and dS = scale * P * (dO.v - delta):
+ * With P = exp(scale * q.k + bias - log-sum-exp) and dS = scale * P * (dO.v - delta):
  * - ATTEND_QUERY_GRADIENT has the forward's variables. Its raw result is dq, the sum of dS * k.
+ *   An optional stores[1] takes dS / scale for every score, and so has the keys' variables too.
  * - ATTEND_KEY_GRADIENT: the free variables are the batch axes, the key's sequence axes (which
  *   `sequence` lists), the kv head 'h', and C. The summed ones are the query's head within the
  *   group (also if there is only one), the query's sequence axes, and the place within a head.

@@ -101,6 +101,11 @@ static inline const Access *attend_extra(const Node *node, AttendExtra extra) {
     return operand ? node->operands[operand] : NULL;
 }
 
+/* Whether it stores the gradient of each score, for a bias, and so must visit them all. */
+static inline bool stores_scores(const Node *node) {
+    return node->attention.pass == ATTEND_QUERY_GRADIENT && node->store_count > 1;
+}
+
 /* Whether each query sees a range of keys that may start after the first. */
 static inline bool attends_in_band(const Node *node) {
     return node->attention.window.run || attend_extra(node, EXTRA_FROM);

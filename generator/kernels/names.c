@@ -97,16 +97,23 @@ static const char *read_noun(const Task *task, const Access *read) {
     return task->node.operand_count ? "residual" : "input";
 }
 
-void name_operands(Kernel *kernel, const Plan *plan) {
-    static const char *const main_nouns[][MAX_MAIN_OPERANDS] = {
+static const char *main_noun(const Node *node, int operand) {
+    static const char *const extras[EXTRA_COUNT] = {"bias", "key_mask", "band_from", "band_to"};
+    static const char *const nouns[][MAX_MAIN_OPERANDS] = {
         [NODE_CONTRACT] = {"input", "weight"},
         [NODE_CORRELATE] = {"gradient", "input"},
         [NODE_ATTEND] = {"query", "key", "value", "gradient", "log_sum", "delta"}};
+    for (int extra = 0; extra < EXTRA_COUNT; extra++)
+        if (operand && operand == node->attention.extras[extra])
+            return extras[extra];
+    return nouns[node->kind][operand];
+}
+
+void name_operands(Kernel *kernel, const Plan *plan) {
     const Task *task = kernel->task;
     const Node *node = &task->node;
     for (int i = 0; i < node->operand_count; i++)
-        add_operand(kernel, buffer_of(plan, node->operands[i]->tensor), main_nouns[node->kind][i],
-                    false);
+        add_operand(kernel, buffer_of(plan, node->operands[i]->tensor), main_noun(node, i), false);
     FOR_EACH (read, task->reads)
         add_operand(kernel, buffer_of(plan, (*read)->tensor), read_noun(task, *read), false);
     for (int i = 0; i < node->store_count; i++) {

@@ -39,7 +39,7 @@ static int find_operand_channel(const Task *task, int operand) {
         return operand == CONTRACT_INPUT ? depth : -1;
     if (node->kind == NODE_CORRELATE)
         return operand == CORRELATE_GRADIENT ? node_find_var(node, 'o') : task->channel;
-    if (operand >= ATTEND_LOG_SUM)
+    if (operand >= head_operand_count(node))
         return -1;
     bool scored = operand == ATTEND_QUERY || operand == ATTEND_KEY;
     return scored == (node->attention.pass == ATTEND_FORWARD) ? depth : task->channel;
@@ -67,7 +67,7 @@ static void order_sequence(Context *cx, Node *node) {
 void import_nodes(Plan *plan) {
     FOR_EACH (node, plan->graph.nodes) {
         Task *task = task_from_node(plan, *node);
-        if (task->node.attention.causal_run)
+        if (task->node.attention.causal_run || attends_in_band(&task->node))
             order_sequence(plan->cx, &task->node);
         if (task->node.origin)
             PUSH(plan->cx, task->layers, task->node.origin);

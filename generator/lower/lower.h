@@ -13,5 +13,6 @@ void fuse_tasks(Plan *plan);
 void settle_stream(Plan *plan);
 void copy_fleeting_inputs(Plan *plan);
 void pack_weights(Plan *plan);
+void transpose_biases(Plan *plan);
 
 #endif

@@ -21,6 +21,7 @@ static const struct {
     PASS(settle_stream),
     PASS(copy_fleeting_inputs),
     PASS(pack_weights),
+    PASS(transpose_biases),
 
     /* place/ */
     PASS(place_tasks),

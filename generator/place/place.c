@@ -143,9 +143,9 @@ static int split_key_var(Site site) {
     return -1;
 }
 
-/* Ulysses sends the least, but idles ranks unless they divide the heads. Under a causal mask the
- * others idle ranks too, and more. */
-static Strategy choose_strategy(Site site) {
+/* A window's halo aside, Ulysses sends the least, but idles ranks unless they divide the heads.
+ * Under a causal mask the others idle ranks too, and more. */
+static Strategy choose_strategy(Site site, int var) {
     const Node *node = &site.task->node;
     Strategy asked = node->attention.strategy;
     bool forward = node->attention.pass == ATTEND_FORWARD;
@@ -153,6 +153,8 @@ static Strategy choose_strategy(Site site) {
         return asked == STRATEGY_RING && !forward ? STRATEGY_GATHER : asked;
     int64_t heads = node->vars[node_find_var(node, 'h')].size;
     int parts = site.plan->mesh[site.mesh_axis];
+    if (node->attention.window.run && has_narrow_halo(node, var, parts))
+        return STRATEGY_GATHER;
     if (heads % parts == 0 || (node->attention.causal_run && heads >= parts))
         return STRATEGY_ULYSSES;
     const Tensor *keys = node->operands[ATTEND_KEY]->tensor;
@@ -205,10 +207,11 @@ static int place_along(Site site) {
         return -1;
     int key_var = node->kind == NODE_ATTEND ? split_key_var(site) : -1;
     bool both_split = key_var >= 0 && is_free(task, lead.var) && !is_feature(task, lead.var);
-    Strategy strategy = first && both_split ? choose_strategy(site) : STRATEGY_GATHER;
+    Strategy strategy = first && both_split ? choose_strategy(site, lead.var) : STRATEGY_GATHER;
     if (strategy != STRATEGY_ULYSSES || !cut_afresh(site, node_find_var(node, 'h'), 1))
         follow_lead(site, lead);
-    return strategy == STRATEGY_RING ? key_var : -1;
+    bool by_halo = node->attention.window.run && cut_to_reach(site.plan, task, site.mesh_axis);
+    return strategy == STRATEGY_RING && !by_halo ? key_var : -1;
 }
 
 static void find_homes(Plan *plan, Task *task) {

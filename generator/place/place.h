@@ -40,6 +40,11 @@ bool has_cut_channels(const Buffer *port);
 /* Appends a placed task, and derives from it who owns its results. */
 void append_placed(Plan *plan, Task *task);
 
+/* reach.c, for attention with a window. Whether cutting `var` leaves a halo that is cheaper than
+ * Ulysses; and the cut of the other side's tokens to that halo, if the work is so cut. */
+bool has_narrow_halo(const Node *node, int var, int parts);
+bool cut_to_reach(Plan *plan, Task *task, int mesh_axis);
+
 /* sums.c and ring.c append the task, and what completes it. */
 void append_with_partial_sums(Plan *plan, Task *task);
 void append_as_ring(Plan *plan, Task *task, int mesh_axis, int key_var);

@@ -10,6 +10,7 @@
  *   % part name                    lines that appear only where they are put
  *   % end
  *   % put name                     a part of the same file, indented like this line
+ *   % put name from folder/file    a part of another
  *   % set name = e
  *   % const NAME = e               the same, and the kernel gets a C constant of that name
  *   % assert e

@@ -258,9 +258,24 @@ static const char *expand_part(const Expander *caller, const char *name) {
     return text_string(&e.output);
 }
 
+static Template find_template(Context *cx, const char *file) {
+    for (int i = 0; embedded_templates[i].name; i++)
+        if (!strcmp(embedded_templates[i].name, file))
+            return embedded_templates[i];
+    fail(cx, INTERNAL_ERROR ": there is no template '%s'", file);
+}
+
 static void expand_put(Expander *e, const char *line) {
     const char *name = read_name(e);
-    const char *text = e->skipping ? "" : expand_part(e, name);
+    Expander home = *e;
+    if (accept(e, "from")) {
+        Context *cx = e->bindings->cx;
+        const char *file = e->at + strspn(e->at, " ");
+        e->at = file + strcspn(file, "\n");
+        home.template = find_template(cx, format(cx, "%.*s", (int)(e->at - file), file));
+        home.at = home.template.text;
+    }
+    const char *text = e->skipping ? "" : expand_part(&home, name);
     size_t indent = strspn(line, " ");
     if (!*text)
         return;
@@ -323,13 +338,6 @@ const char *template_expand(Template template, Bindings *bindings) {
         complain(&e, "this directive is unknown, or closes nothing");
     bindings->list.count = outer;
     return text_string(&e.output);
-}
-
-static Template find_template(Context *cx, const char *file) {
-    for (int i = 0; embedded_templates[i].name; i++)
-        if (!strcmp(embedded_templates[i].name, file))
-            return embedded_templates[i];
-    fail(cx, INTERNAL_ERROR ": there is no template '%s'", file);
 }
 
 const char *render(const char *file, Bindings *bindings) {

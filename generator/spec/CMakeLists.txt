@@ -1,5 +1,5 @@
 # A new op is a file in ../ops and a line in its table.c, with nothing to add here.
-file(GLOB op_sources CONFIGURE_DEPENDS ../ops/*.c ../ops/common/*.c)
+file(GLOB_RECURSE op_sources CONFIGURE_DEPENDS ../ops/*.c)
 
 # The names that a model cannot have, as the items of a C array.
 file(GLOB_RECURSE runtime_headers CONFIGURE_DEPENDS

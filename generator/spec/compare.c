@@ -62,7 +62,10 @@ static bool same_loops(const Node *a, const Node *b) {
 }
 
 static bool same_settings(const Node *a, const Node *b) {
-    return a->attention.scale == b->attention.scale &&
+    Reach own = a->attention.window;
+    Reach other = b->attention.window;
+    return a->attention.scale == b->attention.scale && own.run == other.run &&
+           own.before == other.before && own.after == other.after &&
            a->attention.causal_run == b->attention.causal_run && a->cutoff.kind == b->cutoff.kind &&
            a->cutoff.var == b->cutoff.var && a->cutoff.length == b->cutoff.length;
 }

@@ -14,6 +14,7 @@ typedef struct {
     Keys keys;
     const Origin *origin;
     TensorList inputs;
+    const Frame *frame;
 } Call;
 
 const char *shape_text(Context *cx, const Shape *shape) {
@@ -62,6 +63,13 @@ Tensor *expansion_find(const Expansion *expansion, const Frame *top, const Tree 
             guess_advice(&guess));
 }
 
+Tensor *layer_labelled(const Layer *layer, const char *key) {
+    const Tree *label = key_tree(layer->keys, key);
+    Frame frame = *layer->frame;
+    frame.scope = layer->keys->scope;
+    return label ? frame_find(&frame, label) : NULL;
+}
+
 /* What a list of labels names; with none, the last layer. */
 static TensorList find_all(const Frame *frame, const Tree *labels) {
     TensorList tensors = {0};
@@ -90,7 +98,8 @@ static TensorList apply_op(Expansion *expansion, const Call *call) {
                    .origin = call->origin,
                    .inputs = call->inputs,
                    .x = call->inputs.items[0],
-                   .weights = &expansion->weights};
+                   .weights = &expansion->weights,
+                   .frame = call->frame};
     graph->origin = call->origin;
     TensorList results = {0};
     PUSH(graph->cx, results, op->lower(&layer));
@@ -254,7 +263,7 @@ static void expand_layer(Expansion *expansion, Frame *frame, const Statement *st
     const char *name = key_text(&keys, "name", "");
     const Tree *into = key_tree(&keys, "into");
     if (key_flag(&keys, "if", true)) {
-        Call call = {statement, keys, .inputs = values};
+        Call call = {statement, keys, .inputs = values, .frame = frame};
         apply_repeatedly(expansion, call, &values, frame->path, name);
         if (tree_length(into) > values.count)
             key_fail(&keys, "into", "'into' has %d labels, but the layer yields only %d",

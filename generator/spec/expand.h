@@ -5,12 +5,12 @@
 #include "spec/document.h"
 
 /* The spec's or one block use's labels and params. */
-typedef struct {
+struct Frame {
     Scope scope;
     const char *path;
     Table labels;
     Tensor *last;
-} Frame;
+};
 
 /* One pass over a document. */
 typedef struct {

@@ -23,6 +23,7 @@ typedef enum {
     KEY_PARAMS,   /* name -> any value */
     KEY_NAMINGS,  /* name -> words -> text */
     KEY_LAYERS,
+    KEY_NUMBERS_OR_BY_AXIS,
 } KeyType;
 
 /* Arrays of these end with a zeroed entry. */

@@ -5,6 +5,7 @@
 #include "spec/keys.h"
 #include "spec/tape.h"
 
+typedef struct Frame Frame;
 typedef struct Layer Layer;
 
 enum { ANY_INPUTS = -1 };
@@ -34,7 +35,11 @@ struct Layer {
     Tensor *x;                /* the first input */
     TensorList other_results; /* after the first */
     Table *weights;           /* of the whole spec, by key */
+    const Frame *frame;       /* its labels */
 };
+
+/* The tensor whose label is a key's value; NULL if the key is absent. */
+Tensor *layer_labelled(const Layer *layer, const char *key);
 
 /* For messages: "NCHW [1, 3, 8, 8]". */
 const char *shape_text(Context *cx, const Shape *shape);

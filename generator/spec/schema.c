@@ -39,6 +39,8 @@ static json_t *schema_of(const Key *key) {
     case KEY_NUMBER:
     case KEY_TEXT: return json_pack("{s:[s,s]}", "type", "number", "string");
     case KEY_NUMBERS: return json_pack("{s:[o]}", "allOf", reference("value"));
+    case KEY_NUMBERS_OR_BY_AXIS:
+        return json_pack("{s:[o,o]}", "anyOf", reference("value"), mapping_of(reference("value")));
     case KEY_AXES:
     case KEY_TEXTS: return one_or_list(json_pack("{s:[s,s]}", "type", "number", "string"));
     case KEY_CHOICE: return choice_of(key->choices);

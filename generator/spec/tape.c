@@ -4,6 +4,8 @@
 
 #include "base/arithmetic.h"
 
+enum { MAX_TERMS_IN_ONE_MAP = 8 };
+
 Tensor *tape_record(Tape *tape, Tensor *result, Adjoint *adjoint, const void *step, size_t size) {
     Graph *graph = tape->graph;
     if (graph->backward && graph->phase == PHASE_FORWARD) {
@@ -65,7 +67,7 @@ static Tensor *take_gradient(Tape *tape, const Tensor *tensor) {
     for (int next = 1; next < terms.count;) {
         Node *node = graph_add_node(graph, NODE_MAP, &tensor->shape);
         const Expr *sum = load(graph, node, total);
-        for (int64_t end = min64(next + MAX_MAIN_OPERANDS - 1, terms.count); next < end; next++)
+        for (int64_t end = min64(next + MAX_TERMS_IN_ONE_MAP - 1, terms.count); next < end; next++)
             sum = expr_binary(graph->cx, EXPR_ADD, sum, load(graph, node, terms.items[next]));
         total =
             node_store(graph, node, next < terms.count ? DTYPE_F32 : tape_dtype(tape, tensor), sum);

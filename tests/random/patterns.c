@@ -15,6 +15,7 @@ static const char *const words[][2] = {
     {"over", "<[$a]|[$a, $b]|[$a, $b, $c]|null>"},
     {"attend", "over: $over, strategy: <auto|gather|ulysses|ring>, scale: <null|null|0.#|-0.#>"},
     {"causal", "causal: <false|false|true|$a>"},
+    {"window", "window: <null|#|[# - 1, # - 1]|[# * #, 0]|{$a: [# - 1, <0|1>]}>"},
     {"many", "<$in|$any|$in, $any|$any, $in, $any, $in>"},
     {"function", "<x|sin(# * x) ** 2|cos(x)|softplus(x)|atan(x)|log1p(x * x)|sqrt(2 + x * x)|"
                  "pow(1 + x * x, -0.#)|erfc(x)|x / (# + position($d))|sinh(tanh(x))>"},
@@ -58,6 +59,31 @@ static const char *const patterns[] = {
     "{op: split, dim: C, into: [k, v]}\n"
     "{name: $new, op: attention, from: [$new.q, k, v], heads: <2|4>, kv_heads: <1|2|null>, "
     "$attend, $causal}",
+    "{name: $new, op: attention, from: [$in, <$in|$any>, <$in|$any>], heads: <1|2|#>, $attend, "
+    "$causal, $window}",
+    "{name: $new.mask, from: $in, op: parameter, <axes: [$a], shape: [$a]|"
+    "axes: [$d, $e], shape: [$d, <$e|$e|1>]>}\n"
+    "{name: seen, op: relu}\n"
+    "{name: $new.q, from: $in, op: linear, out_features: <8|16>}\n"
+    "{name: $new.kv, from: $in, op: linear, out_features: <4|8>}\n"
+    "{name: $new, op: attention, from: [$new.q, $new.kv, $new.kv], heads: <2|4>, kv_heads: <1|2>, "
+    "key_mask: seen, $attend, $causal, $window}",
+    "{name: $new.draws, from: $in, op: parameter, <axes: K, shape: [#]|axes: NK, shape: [N, #]>}\n"
+    "{op: mul, value: 1000000}\n"
+    "{op: clamp, min: 0, max: #}\n"
+    "{name: lengths, op: mul, value: <1|# * #>}\n"
+    "{name: longer, op: add, value: #}\n"
+    "{name: $new, op: attention, from: [$in, <$in|$any>, <$in|$any>], heads: <1|2>, "
+    "lengths: <lengths|longer>, key_lengths: <null|null|lengths|longer>, $attend, $causal, "
+    "$window}",
+    "{name: $new.bias, from: $in, op: parameter, <axes: [C, $a, K], shape: [<1|2>, <$a|1>, $a]|"
+    "axes: [K, $d], shape: [$a, $d]|axes: [$a, J, C, K], shape: [$a, $a, 2, $b]>}\n"
+    "{name: $new, op: attention, from: [$in, $in, $in], heads: 2, bias: $new.bias, $attend, "
+    "$causal, $window}",
+    "{name: row, from: $in, op: slice, dim: C, stop: <1|2>}\n"
+    "{name: row, op: rename, axes: $renamed, if: $flag}\n"
+    "{name: $new, op: attention, from: [$in, $in, $in], heads: 2, bias: <row|row|$any>, "
+    "$attend, $causal, $window}",
     "{name: cos, from: $in, op: slice, dim: C, stop: <C|C // 2|2>}\n"
     "{name: sin, op: tanh}\n"
     "{name: $new, op: rope, from: [$in, cos, sin], interleaved: $flag}",

@@ -220,6 +220,11 @@ static double dot(Run *run, int left, int right, int first, int end) {
 /* Attention's operands. */
 enum { Q, K, V, GRADIENT, LOG_SUM, DELTA };
 
+static double load_extra(const Run *run, AttendExtra extra, double absent) {
+    const Access *access = attend_extra(run->node, extra);
+    return access ? load(run, access, 0) : absent;
+}
+
 static bool is_visible(const Run *run) {
     const Node *node = run->node;
     const Attention *attention = &node->attention;
@@ -230,8 +235,23 @@ static bool is_visible(const Run *run) {
         own = own * node->vars[attention->sequence[i]].size + run->point[attention->sequence[i]];
     for (int var = node->free_count + of_keys; var < depth_var(node); var++)
         other = other * node->vars[var].size + run->point[var];
+    int64_t query = of_keys ? other : own;
+    int64_t key = of_keys ? own : other;
     int64_t length = attention->causal_run;
-    return !length || (of_keys ? own / length <= other / length : other / length <= own / length);
+    Reach window = attention->window;
+    int64_t distance = window.run ? key / window.run - query / window.run : 0;
+    return (!length || key / length <= query / length) && distance >= -window.before &&
+           distance <= window.after && load_extra(run, EXTRA_KEY_MASK, 1) != 0 &&
+           (double)other >= load_extra(run, EXTRA_FROM, 0) &&
+           (double)other < load_extra(run, EXTRA_TO, INFINITY);
+}
+
+/* It sums over the variable `along`, and is -infinity if the query does not see the key. */
+static double score_of(Run *run, int along) {
+    if (!is_visible(run))
+        return -INFINITY;
+    return run->node->attention.scale * dot(run, Q, K, along, along + 1) +
+           load_extra(run, EXTRA_BIAS, 0);
 }
 
 static void attend(Run *run) {
@@ -241,9 +261,9 @@ static void attend(Run *run) {
     double total = 0;
     double sum = 0;
     do {
-        if (!is_visible(run))
+        double score = score_of(run, within);
+        if (score == -INFINITY)
             continue;
-        double score = node->attention.scale * dot(run, Q, K, within, within + 1);
         double shrink = exp(peak - fmax(peak, score));
         peak = fmax(peak, score);
         total = total * shrink + exp(score - peak);
@@ -253,6 +273,12 @@ static void attend(Run *run) {
     run->raws[1] = peak + log(total);
 }
 
+static void put(const Run *run, const Access *access, double value) {
+    int64_t at[MAX_AXES];
+    ENSURE(run->cx, locate(run, access, at));
+    *run->elements->target(run->elements->data, access->tensor, at) = value;
+}
+
 static void attend_gradient(Run *run) {
     const Node *node = run->node;
     const Access *const *operands = node->operands;
@@ -260,15 +286,14 @@ static void attend_gradient(Run *run) {
     int channel = node_find_var(node, 'C');
     double scale = node->attention.scale;
     do {
-        if (!is_visible(run))
-            continue;
-        double share =
-            exp(scale * dot(run, Q, K, channel, channel + 1) - load(run, operands[LOG_SUM], 0));
+        double score = score_of(run, channel);
+        double share = score == -INFINITY ? 0 : exp(score - load(run, operands[LOG_SUM], 0));
         double of_score =
-            scale * share *
-            (dot(run, GRADIENT, V, within, within + 1) - load(run, operands[DELTA], 0));
-        run->raws[0] +=
-            of_score * load(run, operands[node->attention.pass == ATTEND_KEY_GRADIENT ? Q : K], 0);
+            share * (dot(run, GRADIENT, V, within, within + 1) - load(run, operands[DELTA], 0));
+        if (stores_scores(node))
+            put(run, node->stores[1].access, of_score);
+        run->raws[0] += scale * of_score *
+                        load(run, operands[node->attention.pass == ATTEND_KEY_GRADIENT ? Q : K], 0);
         run->point[within] = run->point[channel];
         run->raws[1] += share * load(run, operands[GRADIENT], 0);
     } while (next_point(run, node->free_count, within));
@@ -296,12 +321,8 @@ void interpret_box(Context *cx, const Elements *elements, const Node *node, cons
     for (bool more = has_points(&run, 0, node->free_count); more;
          more = next_point(&run, 0, node->free_count)) {
         find_raws(&run);
-        for (const Store *store = node->stores; store < node->stores + node->store_count; store++) {
-            int64_t at[MAX_AXES];
-            double value = value_of(&run, store->value);
-            ENSURE(cx, locate(&run, store->access, at));
-            *elements->target(elements->data, store->access->tensor, at) = value;
-        }
+        for (int i = 0; i < node->store_count - stores_scores(node); i++)
+            put(&run, node->stores[i].access, value_of(&run, node->stores[i].value));
     }
 }
 

@@ -50,7 +50,8 @@ typedef struct {
     bool exchanges;                 /* weights reach the results through shared memory */
 
     /* In bytes. Notes are a few floats for each row or token. */
-    int64_t stages_offset, stage_bytes, weights_offset, weights_bytes, notes_offset, bytes;
+    int64_t stages_offset, stage_bytes, weights_offset, weights_bytes, notes_offset, seen_offset;
+    int64_t bytes;
 } Sweep;
 
 /* sweep.c */
@@ -63,11 +64,19 @@ enum { COPY_PADDING = 1, WEIGHT_PADDING = 4 };
 /* tiles.c */
 bool tile_attention(Plan *plan, Task *task);
 
-/* mask.c. Binds `masked` and, for a causal mask, `edge`: code that, given the variables of a row,
- * declares `edge`, the number of this launch's tokens before the one where that row's mask changes.
- */
+/* mask.c. A row sees a range of this launch's tokens. `start_edge` and `stop_edge` are code that,
+ * given the variables of a row, declares `edge`: the number of tokens before the range's start, or
+ * before its stop. Each is empty if no mask moves it; a causal mask's one is also bound as `edge`.
+ * `masked` says whether a tile may hold tokens outside a row's range. */
 void describe_mask(Kernel *kernel, int tokens_in_tile);
 void bind_mask(Kernel *kernel);
+
+/* overlays.c: the bias, the key mask, and the gradient of the scores. */
+void describe_overlays(Kernel *kernel);
+void bind_overlays(Kernel *kernel);
+
+/* Whether a block keeps a bit for each key, set if the key mask lets it be seen. */
+bool keeps_seen_keys(const Node *node);
 
 /* copies.c: the copies of the block's own rows if they stay in shared memory, and the choices among
  * copies for a step that lies in `steps`, counted from the start of a tile. */

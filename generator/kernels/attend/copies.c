@@ -68,7 +68,7 @@ static const char *const stride_traits[] = {"query_token_stride", "key_token_str
 
 void describe_copies(Kernel *kernel, const Plan *plan) {
     const Task *task = kernel->task;
-    for (int operand = 0; operand < min64(task->node.operand_count, ATTEND_LOG_SUM); operand++) {
+    for (int operand = 0; operand < head_operand_count(&task->node); operand++) {
         const Access *access = task->node.operands[operand];
         bool regular = !kernel_reference(kernel, access, &kernel->point).inside[0] &&
                        stride_along(plan, access, task->operand_channel[operand]) == 1;
@@ -94,7 +94,7 @@ static void bind_source(Kernel *kernel, Bindings *item, int operand) {
     bind_text(item, "token_vars",
               kernel_unflatten(kernel, vars, access_vars(access), "token", false));
     bind_text(item, "source", source.address);
-    bind_text(item, "guards", source.inside);
+    bind_text(item, "guards", source.inside[0] ? format(kernel->cx, " && %s", source.inside) : "");
 }
 
 static void add_copy(Kernel *kernel, Items *copies, Copy copy) {
@@ -104,6 +104,7 @@ static void add_copy(Kernel *kernel, Items *copies, Copy copy) {
     bind_source(kernel, item, copy.own ? product->own : product->operand);
     bind_text(item, "first_token", copy.own ? "first_row" : "first_ahead");
     bind_text(item, "token_end", copy.own ? "row_count" : "end");
+    bind_number(item, "may_start_early", !copy.own && kernel->task->node.attention.window.run);
     bind_text(item, "pitch", copy.own ? "ROW_PITCH" : "TOKEN_PITCH");
     bind_text(item, "tile_start", product->own < 0 ? " + C0" : "");
     bind_text(item, "slab_start", copy.slab_start);

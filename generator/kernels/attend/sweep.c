@@ -89,6 +89,14 @@ static int note_count(const Node *node, const AttendTiles *tiles) {
     return shared_rows ? tiles->rows * tiles->warps.columns : 0;
 }
 
+/* The first and last tiles may overhang. Rounding lets lengths that are alike share a kernel. */
+static int64_t seen_bytes(const Task *task, const AttendTiles *tiles) {
+    int64_t keys = 1;
+    FOR_EACH_VAR (var, other_token_vars(&task->node))
+        keys *= cut_longest(task->place.work.along[var]);
+    return round_up(ceil_div(keys + 2 * tiles->tokens, 8), 256);
+}
+
 Sweep sweep_of(const Task *task, const AttendTiles *tiles) {
     const Node *node = &task->node;
     Sweep sweep = {.exchanges = tiles->warps.columns > 1 ||
@@ -99,6 +107,7 @@ Sweep sweep_of(const Task *task, const AttendTiles *tiles) {
     if (sweep.exchanges)
         sweep.weights_bytes = tile_bytes(node, tiles->rows + WEIGHT_PADDING, tiles->tokens);
     sweep.notes_offset = sweep.weights_offset + sweep.result_count * sweep.weights_bytes;
-    sweep.bytes = sweep.notes_offset + note_count(node, tiles) * (int64_t)sizeof(float);
+    sweep.seen_offset = sweep.notes_offset + note_count(node, tiles) * (int64_t)sizeof(float);
+    sweep.bytes = sweep.seen_offset + (keeps_seen_keys(node) ? seen_bytes(task, tiles) : 0);
     return sweep;
 }

@@ -21,6 +21,7 @@ void describe_attention(Kernel *kernel, const Plan *plan) {
     kernel_trait(kernel, "resident", tiles->resident);
     kernel_trait(kernel, "stages", tiles->stages);
     describe_mask(kernel, tiles->tokens);
+    describe_overlays(kernel);
     describe_copies(kernel, plan);
 }
 
@@ -65,6 +66,7 @@ static void bind_sweep(Kernel *kernel, const Sweep *sweep) {
     bind_number(bindings, "weights_offset", sweep->weights_offset);
     bind_number(bindings, "weights_bytes", sweep->weights_bytes);
     bind_number(bindings, "notes_offset", sweep->notes_offset);
+    bind_number(bindings, "seen_offset", sweep->seen_offset);
     bind_text(bindings, "row_offsets", step_offsets(kernel, tiles->score_slab, tiles->rows));
     bind_text(bindings, "token_offsets", step_offsets(kernel, tiles->score_slab, tiles->tokens));
     bind_items(bindings, "resident_copies", resident_copies(kernel, sweep));
@@ -76,17 +78,27 @@ static void bind_sweep(Kernel *kernel, const Sweep *sweep) {
 
 /* A positive scale keeps the order of the scores, so it can wait for the exponential. */
 bool defers_scale(const Node *node) {
-    return node->attention.scale > 0x1p-100;
+    return node->attention.scale > 0x1p-100 && !attend_extra(node, EXTRA_BIAS);
 }
 
+/* Exponents are in base 2, but scores with a bias reach it only inside `power`: a bias near
+ * -FLT_MAX would overflow on the way. */
 void bind_scale(Kernel *kernel) {
-    double scale = kernel->task->node.attention.scale;
-    bool deferred = defers_scale(&kernel->task->node);
+    const Node *node = &kernel->task->node;
+    Bindings *bindings = &kernel->bindings;
+    double scale = node->attention.scale;
+    bool biased = attend_extra(node, EXTRA_BIAS);
+    bool deferred = defers_scale(node);
+    double to_base = biased ? 1 : M_LOG2E;
     const char *text = spell_real(kernel->cx, scale, false);
-    bind_text(&kernel->bindings, "scale", text);
-    bind_text(&kernel->bindings, "early_scale", deferred ? "" : text);
-    bind_text(&kernel->bindings, "to_base2",
-              spell_real(kernel->cx, (deferred ? scale : 1) * M_LOG2E, false));
+    bind_text(bindings, "scale", text);
+    bind_text(bindings, "early_scale", deferred || biased ? "" : text);
+    bind_text(bindings, "power", biased ? "sp_fast_exp" : "sp_exp2");
+    bind_text(bindings, "lowest", biased ? "-0x1.FFFFFEp127F" : "-0x1p127F");
+    bind_text(bindings, "to_base2",
+              spell_real(kernel->cx, (deferred ? scale : 1) * to_base, false));
+    bind_text(bindings, "log_to_shift", spell_real(kernel->cx, -to_base, false));
+    bind_text(bindings, "top_to_log", spell_real(kernel->cx, 1 / to_base, false));
 }
 
 /* Returns the variables that it uses. */
@@ -98,25 +110,36 @@ static Vars bind_reference(Kernel *kernel, const char *name, const Access *acces
     return access_vars(access);
 }
 
+/* It is -infinity for a query that sees no key, whose weights must come out as 0, not NaN. */
+static void bind_log_sum(Kernel *kernel) {
+    Bindings *bindings = &kernel->bindings;
+    const char *value = format(kernel->cx, "sp_load_%s(%s)", bound(bindings, "log_sum_type").text,
+                               bound(bindings, "log_sum").text);
+    if (!attends_plainly(&kernel->task->node))
+        value = format(kernel->cx, "sp_max_nan(%s, %s)", value, bound(bindings, "lowest").text);
+    bind_text(bindings, "load_log_sum", value);
+}
+
 void bind_rows(Kernel *kernel) {
     const Node *node = &kernel->task->node;
     Bindings *bindings = &kernel->bindings;
     Vars rows = own_token_vars(node);
     Vars tokens = other_token_vars(node);
-    Vars stored = 0;
+    const Access *key_mask = member_var(node) < 0 ? NULL : attend_extra(node, EXTRA_KEY_MASK);
+    Vars stored = key_mask ? access_vars(key_mask) : 0;
     bind_text(bindings, "origins", kernel_origins(kernel, "blockIdx.x"));
     bind_text(bindings, "row_count", kernel_count(kernel, rows, false));
     bind_text(bindings, "token_count", kernel_count(kernel, tokens, false));
-    bind_text(bindings, "row_vars", kernel_unflatten(kernel, rows, rows, "row", false));
     bind_number(bindings, "result_size", kernel->loops[kernel->task->channel].size);
     bind_text(bindings, "second_out", "");
-    for (int i = 0; i < node->store_count; i++)
+    for (int i = 0; i < node->store_count - stores_scores(node); i++)
         stored |= bind_reference(kernel, i ? "second_out" : "out", node->stores[i].access);
     bind_text(bindings, "stored_vars", kernel_unflatten(kernel, rows, stored, "row", false));
     if (node->attention.pass == ATTEND_FORWARD)
         return;
     Vars noted = bind_reference(kernel, "log_sum", node->operands[ATTEND_LOG_SUM]) |
                  bind_reference(kernel, "delta", node->operands[ATTEND_DELTA]);
+    bind_log_sum(kernel);
     int member = member_var(node);
     bind_text(bindings, "noted_vars",
               member < 0 ? kernel_unflatten(kernel, rows, noted, "row", false)
@@ -142,9 +165,10 @@ static const char *about(const Kernel *kernel, const Sweep *sweep) {
 const char *write_attention(Kernel *kernel) {
     Sweep sweep = sweep_of(kernel->task, kernel->task->tiling.detail);
     bind_text(&kernel->bindings, "about", about(kernel, &sweep));
+    bind_scale(kernel);
     bind_rows(kernel);
     bind_mask(kernel);
-    bind_scale(kernel);
+    bind_overlays(kernel);
     bind_sweep(kernel, &sweep);
     return render("attend/attend.cu.in", &kernel->bindings);
 }

@@ -90,11 +90,11 @@ static double product_cycles(const Task *task, const AttendTiles *tiles, const P
 }
 
 /* Whether the loop needs few registers beside its sums: a forward pass with MMAs on whole slabs,
- * tokens that are not broken up by a cut, and no mask but the one by tokens. */
+ * tokens that are not broken up by a cut, and no bias or mask but the causal one by tokens. */
 static bool is_lean(const Task *task, const Sweep *sweep) {
     const Node *node = &task->node;
-    bool lean = task->node.dtype != DTYPE_F32 && node->attention.pass == ATTEND_FORWARD &&
-                node->attention.causal_run <= 1;
+    bool lean = node->dtype != DTYPE_F32 && node->attention.pass == ATTEND_FORWARD &&
+                node->attention.causal_run <= 1 && attends_plainly(node);
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
         lean &= sweep->products[i].head_size % sweep->products[i].slab == 0;
     Vars tokens = other_token_vars(node);
@@ -165,6 +165,11 @@ bool tile_attention(Plan *plan, Task *task) {
             if (tiles.rows <= 128)
                 try_slabs(plan, task, tiles, best);
         }
+    if (best->cost == INFINITY && keeps_seen_keys(&task->node))
+        fail_in(plan, task->node.origin,
+                "'%s' has too many tokens for a key mask, which takes a bit of shared memory for "
+                "each; 'lengths' has no such limit",
+                task_label(task));
     ENSURE(plan->cx, best->cost < INFINITY);
     Sweep sweep = sweep_of(task, &best->tiles);
     task->tiling = tiling_of(task, &best->tiles, &sweep);

@@ -271,6 +271,23 @@ SP_DEVICE int sp_points_before(int digit, int lo, int hi, int inner, int before)
     return digit < lo ? 0 : digit < hi ? (digit - lo) * inner + before : (hi - lo) * inner;
 }
 
+/* A key mask lies in words of 16 bits, `words` for each tile of keys. These are one tile's bits. */
+SP_DEVICE uint64_t sp_seen_in_tile(const uint16_t *seen, int words, int tile) {
+    uint64_t bits = 0;
+    SP_UNROLL
+    for (int i = 0; i < words; i++)
+        bits |= (uint64_t)seen[tile * words + i] << 16 * i;
+    return bits;
+}
+
+/* The first tile from this one on that has a bit set; at least `tiles` if there is none. */
+SP_DEVICE int sp_next_seen_tile(const uint16_t *seen, int words, int tile, int tiles) {
+    SP_NO_UNROLL
+    while (tile < tiles && !sp_seen_in_tile(seen, words, tile))
+        tile++;
+    return tile;
+}
+
 /* A kernel that is compiled by itself needs no tables, and NVRTC has no headers for them. */
 #ifndef SP_EXPORT_KERNELS
 #include <spgen/revision1.h>

@@ -1,23 +1,8 @@
-/* Scaled dot-product attention, with heads packed in C. See Attention in graph/graph.h. */
-#include <math.h>
-#include <string.h>
-
+/* Attention's node, and those of its gradients. */
 #include "base/arithmetic.h"
-#include "ops/common/arguments.h"
+#include "ops/attention/attention.h"
 #include "ops/common/pointwise.h"
 #include "ops/common/view.h"
-
-typedef struct {
-    Tensor *q, *k, *v;
-    Shape queries, keys; /* the sequence axes, slowest first */
-    int64_t heads, kv_heads;
-    Attention settings;
-    Tensor *result, *log_sums; /* by head */
-} Attend;
-
-static int64_t head_size(const Tensor *tensor, int64_t heads) {
-    return size_of(&tensor->shape, 'C') / heads;
-}
 
 static Shape by_head(Shape tokens, int64_t heads, int64_t width) {
     shape_append(&tokens, 'h', heads);
@@ -54,6 +39,24 @@ static void add_operand(Node *node, Place place, Tensor *tensor, int64_t heads,
     node->operands[node->operand_count++] = place_access(&place, tensor);
 }
 
+static void add_extra(Node *node, AttendExtra extra, const Access *access) {
+    node->attention.extras[extra] = node->operand_count;
+    node->operands[node->operand_count++] = access;
+}
+
+static void add_extras(Node *node, const Attend *attend, const Place *query, const Place *key) {
+    bool of_keys = node->attention.pass == ATTEND_KEY_GRADIENT;
+    Band band = attend->bands[of_keys ? SIDE_KEYS : SIDE_QUERIES];
+    if (attend->bias.tensor)
+        add_extra(node, EXTRA_BIAS, overlay_access(&attend->bias, query, key));
+    if (attend->key_mask.tensor)
+        add_extra(node, EXTRA_KEY_MASK, overlay_access(&attend->key_mask, query, key));
+    if (band.from) {
+        add_extra(node, EXTRA_FROM, place_access(of_keys ? key : query, band.from));
+        add_extra(node, EXTRA_TO, place_access(of_keys ? key : query, band.to));
+    }
+}
+
 /* The places of a node whose free variables are the queries'. */
 static Place add_keys(Graph *graph, Node *node, const Attend *attend, const Place *query) {
     Place key = add_tokens(graph, node, *query, &attend->keys);
@@ -72,6 +75,7 @@ static void attend_forward(Graph *graph, Attend *attend) {
     add_operand(node, query, attend->q, attend->heads, within);
     add_operand(node, key, attend->k, attend->kv_heads, within);
     add_operand(node, key, attend->v, attend->kv_heads, place_get(&query, 'C'));
+    add_extras(node, attend, &query, &key);
     attend->result = node_store(graph, node, graph->dtype, expr_raw(graph->cx, 0));
     if (graph->backward) {
         Shape rows = shape_without(&shape, "C");
@@ -117,6 +121,7 @@ static void add_gradient_operands(Graph *graph, Node *node, const Backward *pass
     add_operand(node, *query, pass->gradient, attend->heads, summed);
     node->operands[node->operand_count++] = place_access(query, attend->log_sums);
     node->operands[node->operand_count++] = place_access(query, pass->delta);
+    add_extras(node, attend, query, key);
 }
 
 /* Packs the heads again, and sums over the batch axes that `operand` broadcasts. */
@@ -133,6 +138,59 @@ static void deliver(Tape *tape, Tensor *operand, Tensor *gradient) {
     add_gradient(tape, operand, &shape, place_load(&place, packed));
 }
 
+/* The axis of the bias that meets this one, or -1. */
+static int find_in_bias(const Overlay *bias, Side side, char letter) {
+    for (int axis = 0; axis < bias->tensor->shape.rank; axis++)
+        if (bias->meets[axis].side == side && bias->meets[axis].letter == letter)
+            return axis;
+    return -1;
+}
+
+/* The axes of all scores. The keys' get the bias's letters, or else unused ones. */
+static Shape score_shape(const Attend *attend) {
+    const Shape *bias = &attend->bias.tensor->shape;
+    Shape shape = attend->batch;
+    shape_append(&shape, 'h', attend->heads);
+    for (int i = 0; i < attend->queries.rank; i++)
+        shape_append(&shape, attend->queries.axes[i], attend->queries.size[i]);
+    for (int i = 0; i < attend->keys.rank; i++) {
+        int axis = find_in_bias(&attend->bias, SIDE_KEYS, attend->keys.axes[i]);
+        char unused = 'Z';
+        while (shape_find(&shape, unused) >= 0 || shape_find(bias, unused) >= 0)
+            unused--;
+        shape_append(&shape, (char)(axis < 0 ? unused : bias->axes[axis]), attend->keys.size[i]);
+    }
+    return shape;
+}
+
+static Tensor *store_score_gradient(Graph *graph, Node *node, const Attend *attend, Place query,
+                                    const Place *key) {
+    Shape shape = score_shape(attend);
+    Tensor *tensor = graph_add_tensor(graph, TENSOR_VALUE, DTYPE_F32, &shape);
+    tensor->noun = "score_gradient";
+    tensor->producer = node;
+    for (int i = 0; i < attend->keys.rank; i++)
+        place_set(&query, shape.axes[shape.rank - attend->keys.rank + i],
+                  place_get(key, attend->keys.axes[i]));
+    node->stores[node->store_count++] =
+        (Store){place_access(&query, tensor), expr_raw(graph->cx, 1)};
+    return tensor;
+}
+
+/* Sums over what the bias broadcasts, and moves the heads to its C. */
+static void deliver_to_bias(Tape *tape, const Tensor *bias, Tensor *of_scores) {
+    Graph *graph = tape->graph;
+    Shape by_heads = bias->shape;
+    if (shape_find(&by_heads, 'C') >= 0)
+        by_heads.axes[shape_find(&by_heads, 'C')] = 'h';
+    Place score = place_in(graph->cx, &of_scores->shape);
+    Tensor *sum =
+        sum_to(graph, &of_scores->shape, place_load(&score, of_scores), &by_heads, DTYPE_F32);
+    Place place = place_in(graph->cx, &by_heads);
+    tape_add(tape, bias,
+             store_map(graph, &bias->shape, tape_dtype(tape, bias), place_load(&place, sum)));
+}
+
 static void query_gradient(Tape *tape, const Backward *pass) {
     Graph *graph = tape->graph;
     const Attend *attend = pass->attend;
@@ -142,6 +200,9 @@ static void query_gradient(Tape *tape, const Backward *pass) {
     Place key = add_keys(graph, node, attend, &query);
     add_gradient_operands(graph, node, pass, &query, &key);
     deliver(tape, attend->q, node_store(graph, node, graph->dtype, expr_raw(graph->cx, 0)));
+    if (tape_wants(tape, attend->bias.tensor))
+        deliver_to_bias(tape, attend->bias.tensor,
+                        store_score_gradient(graph, node, attend, query, &key));
 }
 
 static void key_gradient(Tape *tape, const Backward *pass) {
@@ -179,148 +240,13 @@ static void adjoint(Tape *tape, const void *step, Tensor *gradient) {
     pass.k = widen(tape, attend->k, attend->kv_heads, pass.width);
     pass.v = widen(tape, attend->v, attend->kv_heads, pass.width);
     pass.gradient = resize_heads(graph, gradient, pass.width);
-    if (tape_wants(tape, attend->q))
+    if (tape_wants(tape, attend->q) || tape_wants(tape, attend->bias.tensor))
         query_gradient(tape, &pass);
     if (tape_wants(tape, attend->k) || tape_wants(tape, attend->v))
         key_gradient(tape, &pass);
 }
 
-static const char *read_over(const Layer *layer) {
-    const char *over = key_letters(layer->keys, "over");
-    if (over && strchr(over, 'C'))
-        key_fail(layer->keys, "over", "C holds the heads, and cannot number the tokens");
-    if (over)
-        return over;
-    over = "";
-    FOR_EACH (input, layer->inputs) {
-        Shape fresh = shape_without(&(*input)->shape, format(layer->cx, "NC%s", over));
-        over = format(layer->cx, "%s%s", over, fresh.axes);
-    }
-    return over;
+void add_attention(Tape *tape, Attend *attend) {
+    attend_forward(tape->graph, attend);
+    tape_record(tape, attend->result, adjoint, attend, sizeof *attend);
 }
-
-static Shape sequence_of(const Tensor *tensor, const char *over) {
-    Shape sequence = {0};
-    for (; *over; over++)
-        if (shape_find(&tensor->shape, *over) >= 0)
-            shape_append(&sequence, *over, size_of(&tensor->shape, *over));
-    return sequence;
-}
-
-static void check_batch(const Layer *layer, const Tensor *operand, const char *over) {
-    const char *inner = format(layer->cx, "%sC", over);
-    Shape batch = shape_without(&layer->x->shape, inner);
-    Shape own = shape_without(&operand->shape, inner);
-    for (int i = 0; i < own.rank; i++)
-        if (shape_find(&batch, own.axes[i]) < 0 ||
-            (own.size[i] > 1 && own.size[i] != size_of(&batch, own.axes[i])))
-            key_fail(layer->keys, "from",
-                     "%s does not meet the queries, %s, along %c, which 'over' leaves as batch",
-                     shape_text(layer->cx, &operand->shape),
-                     shape_text(layer->cx, &layer->x->shape), own.axes[i]);
-}
-
-/* The values, with their tokens numbered by the keys' axes. */
-static Tensor *align_values(const Layer *layer, const Shape *keys, const char *over) {
-    Tensor *v = layer->inputs.items[2];
-    Shape own = sequence_of(v, over);
-    if (shapes_equal(&own, keys))
-        return v;
-    Shape shape = shape_without(&v->shape, over);
-    if (shape_elements(&own) != shape_elements(keys) || shape.rank + keys->rank > MAX_SPEC_AXES)
-        key_fail(layer->keys, "from", "the keys' tokens are %s, but the values' are %s",
-                 shape_text(layer->cx, keys), shape_text(layer->cx, &own));
-    for (int i = 0; i < keys->rank; i++)
-        shape_append(&shape, keys->axes[i], keys->size[i]);
-    return view_regroup(layer->tape, v, own.axes, &shape, keys->axes);
-}
-
-static void read_tokens(const Layer *layer, Attend *attend) {
-    const char *over = read_over(layer);
-    attend->queries = sequence_of(attend->q, over);
-    attend->keys = sequence_of(attend->k, over);
-    check_batch(layer, attend->k, over);
-    check_batch(layer, layer->inputs.items[2], over);
-    if (*over && !attend->queries.rank && !attend->keys.rank)
-        key_fail(layer->keys, "over", "neither the queries, %s, nor the keys have an axis of '%s'",
-                 shape_text(layer->cx, &attend->q->shape), over);
-    if (attend->q->shape.rank - attend->queries.rank + attend->keys.rank > MAX_SPEC_AXES)
-        key_fail(layer->keys, "from",
-                 "the queries' batch and the keys' tokens pass the limit of %d axes",
-                 MAX_SPEC_AXES);
-    attend->v = align_values(layer, &attend->keys, over);
-}
-
-static void read_heads(const Layer *layer, Attend *attend) {
-    int64_t channels[3];
-    for (int i = 0; i < 3; i++)
-        channels[i] = layer_axis_size(layer, layer->inputs.items[i], 'C', "from");
-    attend->heads = key_count(layer->keys, "heads", 1);
-    attend->kv_heads = key_count(layer->keys, "kv_heads", attend->heads);
-    const char *kv_key = key_tree(layer->keys, "kv_heads") ? "kv_heads" : "heads";
-    int64_t width =
-        layer_divide(layer, "heads", attend->heads, "the queries' channels", channels[0]);
-    layer_divide(layer, kv_key, attend->kv_heads, "heads", attend->heads);
-    layer_divide(layer, kv_key, attend->kv_heads, "the values' channels", channels[2]);
-    if (channels[1] != attend->kv_heads * width)
-        key_fail(layer->keys, kv_key,
-                 "the keys have %" PRId64 " channels, not kv_heads (%" PRId64
-                 ") times the queries' head size (%" PRId64 ")",
-                 channels[1], attend->kv_heads, width);
-    attend->settings.scale = key_number(layer->keys, "scale", 1 / sqrt((double)width));
-}
-
-static int64_t read_causal_run(const Layer *layer, const Attend *attend) {
-    const Tree *tree = key_tree(layer->keys, "causal");
-    const char *text = tree && tree->text ? tree->text : "";
-    bool by_axis = *text >= 'A' && *text <= 'Z' && !text[1];
-    if (!by_axis && !key_flag(layer->keys, "causal", false))
-        return 0;
-    int64_t tokens = shape_elements(&attend->queries);
-    if (by_axis && *text != attend->queries.axes[0])
-        key_fail(layer->keys, "causal", "'causal' needs true, or the slowest of the axes '%s'",
-                 attend->queries.axes);
-    if (tokens != shape_elements(&attend->keys))
-        key_fail(layer->keys, "causal",
-                 "'causal' needs as many queries (%" PRId64 ") as keys (%" PRId64 ")", tokens,
-                 shape_elements(&attend->keys));
-    return by_axis ? tokens / attend->queries.size[0] : 1;
-}
-
-static const Choice strategies[] = {
-    {"auto", STRATEGY_AUTO},
-    {"gather", STRATEGY_GATHER},
-    {"ulysses", STRATEGY_ULYSSES},
-    {"ring", STRATEGY_RING},
-    {0},
-};
-
-static Tensor *lower(Layer *layer) {
-    Attend attend = {.q = layer->x, .k = layer->inputs.items[1]};
-    read_heads(layer, &attend);
-    read_tokens(layer, &attend);
-    attend.settings.causal_run = read_causal_run(layer, &attend);
-    attend.settings.strategy =
-        (Strategy)key_choice(layer->keys, "strategy", strategies, STRATEGY_AUTO);
-    attend_forward(layer->graph, &attend);
-    tape_record(layer->tape, attend.result, adjoint, &attend, sizeof attend);
-    Shape shape =
-        shape_resized(&attend.q->shape, 'C', attend.heads * head_size(attend.v, attend.kv_heads));
-    return view_joined(layer->tape, attend.result, 'h', &shape);
-}
-
-static const Key keys[] = {
-    {"heads", KEY_WHOLE, .help = "the number of heads; by default 1"},
-    {"kv_heads", KEY_WHOLE, .help = "the heads of the keys and values; by default heads"},
-    {"scale", KEY_NUMBER, .help = "multiplies the scores; by default 1 / sqrt(head size)"},
-    {"causal", KEY_FLAG, .help = "true, or the slowest axis: a token sees no later token or frame"},
-    {"strategy", KEY_CHOICE, .choices = strategies, .help = "how the ranks exchange tokens"},
-    OVER_ALL_KEY,
-    {0},
-};
-
-const Op attention_ops[] = {
-    {"attention", lower, keys, .help = "softmax(q k) v, from [q, k, v]", .inputs = 3,
-     .aliases = {"scaled_dot_product_attention"}},
-    {0},
-};
