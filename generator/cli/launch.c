@@ -129,7 +129,7 @@ static Process prepare(const Launcher *launcher, const Model *model) {
     const Options *options = &session->options;
     int ranks = model->plan->ranks, patience = launcher->target.arch ? 0 : SIM_PATIENCE_SECONDS;
     Process process = {.activity = "running", .timeout = options->timeout};
-    if (ranks > 1 && *SPGEN_DEFAULT_MPIEXEC)
+    if (ranks > 1 && SPGEN_DEFAULT_MPIEXEC[0] != '\0')
         add_mpiexec(session, &process, ranks);
     StringList spec = describe_spec(launcher, model);
     compile(launcher, model->graph->name, &spec);
