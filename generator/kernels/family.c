@@ -8,6 +8,7 @@
     X(correlate_wgmma)                                                                             \
     X(contract)                                                                                    \
     X(correlate)                                                                                   \
+    X(attend_wgmma)                                                                                \
     X(attend)                                                                                      \
     X(reduce)                                                                                      \
     X(map)

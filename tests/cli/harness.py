@@ -113,7 +113,8 @@ def load(path):
         data = content[start:][slice(*entry["data_offsets"])]
         if entry["dtype"] == "BF16":
             data = b"".join(b"\0\0" + data[i : i + 2] for i in range(0, len(data), 2))
-        tensors[key] = Tensor(entry["shape"], list(struct.unpack(f"<{len(data) // 4}f", data)))
+        layout = f"<{len(data) // 2}e" if entry["dtype"] == "F16" else f"<{len(data) // 4}f"
+        tensors[key] = Tensor(entry["shape"], list(struct.unpack(layout, data)))
     return tensors
 
 

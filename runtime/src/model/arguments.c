@@ -3,6 +3,8 @@
 #include <spgen/revision1.h>
 #include <string.h>
 
+#include "device/tensor_map.h"
+
 /* With 2^bits >= value, the multiplier errs by less than 2^-31 of a step of the quotient. */
 sp_divisor sp_divisor_of(int64_t value) {
     value = sp_max(value, 1);
@@ -58,15 +60,67 @@ static sp_loop counted_loop(const sp_launch *launch, int var) {
     return loop;
 }
 
-/* An operand's strides and wheels follow its pointer, which leaves them its `view`. */
-static void append_field(const sp_launch *launch, sp_field field, sp_view *view,
-                         sp_arguments *arguments) {
+/* What an operand's pointer leaves for the fields that follow it. */
+typedef struct {
+    const sp_buffer *buffer;
+    sp_view view;
+    sp_boxed_tensor boxed; /* the dims of its next tensor map, so far */
+    int64_t skipped;       /* elements from the view's base to that map's start */
+} last_operand;
+
+/* Returns the position at which the map starts. */
+static int add_map_dim(const sp_launch *launch, sp_field field, last_operand *operand) {
+    sp_boxed_tensor *boxed = &operand->boxed;
+    int64_t first = 0;
+    int64_t length = 0;
+    if (field.kind == SP_MAP_LOOP) {
+        first = launch->loops[field.of].lo;
+        length = length_of(launch->loops[field.of]);
+    } else {
+        sp_find_held(launch->call, operand->buffer, field.dim, &first, &length);
+    }
+    operand->skipped += first * operand->view.stride[field.dim];
+    if (field.kind == SP_MAP_LOOP && boxed->dims == 2) {
+        boxed->size[1] *= length;
+    } else {
+        boxed->size[boxed->dims] = length;
+        boxed->stride[boxed->dims] = operand->view.stride[field.dim];
+        boxed->box[boxed->dims++] = 1;
+    }
+    return (int)first;
+}
+
+/* The driver takes no empty tensor, and no kernel copies from one. */
+static sp_status append_map(int rows, last_operand *operand, sp_arguments *arguments) {
+    enum { ROW_BYTES = 128 };
+    size_t element_bytes = sp_dtype_bytes(operand->buffer->dtype);
+    sp_boxed_tensor boxed = operand->boxed;
+    boxed.data = (const void *)(operand->view.base + (uintptr_t)operand->skipped * element_bytes);
+    boxed.box[0] = (int)(ROW_BYTES / element_bytes);
+    boxed.box[1] = rows;
+    boxed.swizzle = SP_SWIZZLE_128;
+    *operand = (last_operand){.buffer = operand->buffer, .view = operand->view};
+
+    bool empty = false;
+    for (int dim = 0; dim < boxed.dims; dim++)
+        empty |= boxed.size[dim] <= 0;
+    sp_tensor_map map = {{0}};
+    if (!empty)
+        SP_TRY(sp_encode_tensor_map(&map, &boxed));
+    append(arguments, &map, sizeof map, _Alignof(sp_tensor_map));
+    return SP_OK;
+}
+
+static sp_status append_field(const sp_launch *launch, sp_field field, last_operand *operand,
+                              sp_arguments *arguments) {
     const sp_step *step = launch->step;
+    sp_view *view = &operand->view;
     switch (field.kind) {
     case SP_LOOP: APPEND(sp_loop, counted_loop(launch, field.of)); break;
     case SP_FLAT_TILES: APPEND(sp_divisor, sp_divisor_of(launch->flat_tiles)); break;
     case SP_POINTER:
-        *view = sp_view_of(launch->call, step->operands[field.of]);
+        operand->buffer = step->operands[field.of];
+        *view = sp_view_of(launch->call, operand->buffer);
         APPEND(uintptr_t, view->base);
         break;
     case SP_STRIDE: APPEND(int, (int)view->stride[field.dim]); break;
@@ -81,7 +135,11 @@ static void append_field(const sp_launch *launch, sp_field field, sp_view *view,
     case SP_DOUBLE: APPEND(double, step->sizes[field.of]); break;
     case SP_TILES: APPEND(int, (int)launch->tiles); break;
     case SP_ACCUMULATE: APPEND(int, launch->call->accumulate); break;
+    case SP_MAP_HELD:
+    case SP_MAP_LOOP: APPEND(int, add_map_dim(launch, field, operand)); break;
+    case SP_TENSOR_MAP: return append_map(field.of, operand, arguments);
     }
+    return SP_OK;
 }
 
 static void append_revision1(const sp_launch *launch, sp_arguments *arguments) {
@@ -101,10 +159,10 @@ static void append_revision1(const sp_launch *launch, sp_arguments *arguments) {
 
 sp_status sp_fill_arguments(const sp_launch *launch, sp_arguments *arguments) {
     const sp_kernel *kernel = launch->step->kernel;
-    sp_view view = {0};
+    last_operand operand = {0};
     arguments->used = 0;
     for (int i = 0; i < kernel->field_count; i++)
-        append_field(launch, kernel->fields[i], &view, arguments);
+        SP_TRY(append_field(launch, kernel->fields[i], &operand, arguments));
     if (!kernel->field_count)
         append_revision1(launch, arguments);
     return arguments->used <= sizeof arguments->bytes

@@ -13,7 +13,7 @@ typedef struct {
 } sp_launch;
 
 typedef struct {
-    _Alignas(64) unsigned char bytes[SP_MAX_ARGUMENT_BYTES];
+    _Alignas(128) unsigned char bytes[SP_MAX_ARGUMENT_BYTES];
     size_t used;
 } sp_arguments;
 

@@ -101,6 +101,10 @@ const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place);
 sp_interval sp_chunk(const sp_model *model, const sp_clock *clock);
 sp_interval sp_step_span(const sp_model *model, const sp_step *step, int var);
 uintptr_t sp_address(const sp_call *call, int64_t offset);
+
+/* The positions that a buffer holds along a dim that does not wrap. */
+void sp_find_held(const sp_call *call, const sp_buffer *buffer, int dim, int64_t *origin,
+                  int64_t *length);
 sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer);
 void *sp_view_element(const sp_view *view, const sp_buffer *buffer, const int64_t *at);
 

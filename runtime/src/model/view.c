@@ -27,9 +27,8 @@ static int64_t positions_passed(const sp_model *model, const sp_clock *clock) {
     return model->cycles * clock->advance;
 }
 
-/* The positions that a buffer holds along a dim that does not wrap. */
-static void find_held(const sp_call *call, const sp_buffer *buffer, int dim, int64_t *origin,
-                      int64_t *length) {
+void sp_find_held(const sp_call *call, const sp_buffer *buffer, int dim, int64_t *origin,
+                  int64_t *length) {
     sp_interval span = *sp_cut_at(buffer->stored[dim], call->model->place);
     bool streamed = buffer->clock && dim == buffer->stream_dim;
     bool whole = buffer->port != SP_NONE && call->whole_clip;
@@ -63,7 +62,7 @@ sp_view sp_view_of(const sp_call *call, const sp_buffer *buffer) {
         if (buffer->period[dim])
             view.turn[dim] = find_turn(call->model, buffer, dim);
         else
-            find_held(call, buffer, dim, &origin, &length);
+            sp_find_held(call, buffer, dim, &origin, &length);
         view.stride[dim] = port ? dense : buffer->stride[dim];
         view.base -= (uintptr_t)(origin * view.stride[dim]) * sp_dtype_bytes(buffer->dtype);
         dense *= length;
