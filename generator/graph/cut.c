@@ -10,6 +10,8 @@ void cut_add_part(CutBuilder *builder, const Span *spans, int count) {
 }
 
 static const Cut *intern(Context *cx, Cut cut) {
+    for (int part = 0; part < cut.parts; part++)
+        cut.longest = max64(cut.longest, span_length(cut_hull(&cut, part)));
     cut.spans = context_intern(cx, cut.spans, (size_t)cut.parts * (size_t)cut.width * sizeof(Span));
     return context_intern(cx, &cut, sizeof cut);
 }
@@ -24,12 +26,12 @@ const Cut *cut_finish(const CutBuilder *builder) {
     for (int part = 0, next = 0; part < parts; part++)
         for (int i = 0; next < builder->ends.items[part]; i++)
             spans[part * width + i] = builder->spans.items[next++];
-    return intern(builder->cx, (Cut){builder->mesh_axis, parts, width, 0, spans});
+    return intern(builder->cx, (Cut){builder->mesh_axis, parts, width, 0, spans, 0});
 }
 
 const Cut *cut_uniform(Context *cx, Span span) {
     span = span_is_empty(span) ? (Span){0} : span;
-    return intern(cx, (Cut){UNCUT, 1, 1, 0, &span});
+    return intern(cx, (Cut){UNCUT, 1, 1, 0, &span, 0});
 }
 
 const Cut *cut_rotate(Context *cx, const Cut *cut, int by) {
@@ -100,10 +102,7 @@ Span cut_whole_hull(const Cut *cut) {
 }
 
 int64_t cut_longest(const Cut *cut) {
-    int64_t longest = 0;
-    for (int part = 0; part < cut->parts; part++)
-        longest = max64(longest, span_length(cut_hull(cut, part)));
-    return longest;
+    return cut->longest;
 }
 
 static bool are_crossed(const Cut *a, const Cut *b) {
@@ -133,7 +132,7 @@ const Cut *cut_union(Context *cx, const Cut *a, const Cut *b) {
 
 const Cut *cut_close_gaps(Context *cx, const Cut *cut, int64_t grain, int64_t size) {
     bool closed = cut->width == 1;
-    for (int part = 0; part < cut->parts && closed; part++)
+    for (int part = 0; part < cut->parts && closed && grain > 1; part++)
         closed = cut->spans[part].lo % grain == 0 &&
                  (cut->spans[part].hi % grain == 0 || cut->spans[part].hi == size);
     if (closed)

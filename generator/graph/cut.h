@@ -28,6 +28,7 @@ typedef struct {
     int width;
     int shift; /* part i has the spans of part i - shift, so the steps of a ring share them */
     const Span *spans;
+    int64_t longest; /* of its parts, gaps included */
 } Cut;
 
 /* By the axes of a tensor, or by the variables of a task. */

@@ -18,7 +18,7 @@ typedef struct {
 } Transfer;
 
 typedef void TransferVisitor(const Transfer *transfer, void *data);
-void visit_transfers(const Plan *plan, const Move *move, TransferVisitor *visit, void *data);
+void visit_transfers(Plan *plan, const Move *move, TransferVisitor *visit, void *data);
 
 /* One rank's share of a move. */
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     int sources;
 } Traffic;
 
-/* By rank. A later call may overwrite it. */
+/* By rank. That of a ring's move lasts only until the next exchange's are asked for. */
 const Traffic *move_traffic(Plan *plan, const Move *move);
 
 /* The rest is shared within this folder. ports.c: */

@@ -1,5 +1,7 @@
 /* The transfers of a move: each non-empty intersection of what one rank needs with what another
  * owns. Along a mesh axis that does not cut the tensor, a rank stays with its own coordinate. */
+#include <string.h>
+
 #include "place/place.h"
 
 /* The coordinates along one mesh axis that may own part of a span. */
@@ -8,13 +10,18 @@ typedef struct {
     int64_t *ends; /* how far the parts up to each reach */
 } Owners;
 
-static Owners list_owners(const Plan *plan, const Buffer *buffer, int mesh_axis) {
+static Owners list_owners(Plan *plan, const Buffer *buffer, int mesh_axis) {
     Owners owners = {region_cut_axis(&buffer->place.owned, buffer->tensor->shape.rank, mesh_axis),
                      NULL};
     if (owners.axis < 0)
         return owners;
     const Cut *cut = buffer->place.owned.along[owners.axis];
-    owners.ends = NEW_ARRAY(plan->cx, int64_t, cut->parts);
+    const int64_t key[] = {'o', (intptr_t)cut};
+    void **memo = plan_memo(plan, key, sizeof key);
+    owners.ends = *memo;
+    if (owners.ends)
+        return owners;
+    *memo = owners.ends = NEW_ARRAY(plan->cx, int64_t, cut->parts);
     for (int part = 0; part < cut->parts; part++)
         owners.ends[part] = max64(cut_span(cut, part).hi, part ? owners.ends[part - 1] : 0);
     return owners;
@@ -61,7 +68,7 @@ static void measure(const Move *move, Coordinates from, Coordinates to, Transfer
     }
 }
 
-void visit_transfers(const Plan *plan, const Move *move, TransferVisitor *visit, void *data) {
+void visit_transfers(Plan *plan, const Move *move, TransferVisitor *visit, void *data) {
     const Owners owners[] = {list_owners(plan, move->from, 0), list_owners(plan, move->from, 1)};
     for (int rank = 0; rank < plan->ranks; rank++) {
         Coordinates to = plan_coordinates(plan, rank);
@@ -92,16 +99,41 @@ static void tally(const Transfer *transfer, void *data) {
     to->sources++;
 }
 
+typedef struct {
+    int64_t key[3 + 2 * MAX_AXES];
+    Traffic *by_rank;
+} Tally;
+
+/* A ring has as many moves as ranks, so of theirs only those last asked for are kept. */
+static Tally *recent_tally(Plan *plan, const Tally *wanted) {
+    void **memo = plan_memo(plan, "recent tallies", sizeof "recent tallies");
+    Tally *recent = *memo = *memo ? *memo : NEW_ARRAY(plan->cx, Tally, MAX_OPERANDS);
+    size_t age = 0;
+    while (age + 1 < MAX_OPERANDS && memcmp(recent[age].key, wanted->key, sizeof wanted->key) != 0)
+        age++;
+    Tally found = recent[age];
+    memmove(recent + 1, recent, age * sizeof *recent);
+    *recent = found;
+    return recent;
+}
+
+static Tally *lasting_tally(Plan *plan, const Tally *wanted) {
+    void **memo = plan_memo(plan, wanted->key, sizeof wanted->key);
+    return *memo = *memo ? *memo : NEW(plan->cx, Tally);
+}
+
 const Traffic *move_traffic(Plan *plan, const Move *move) {
-    int64_t key[3 + 2 * MAX_AXES] = {'t', move->from == move->to, move->to->stream.axis};
+    Tally wanted = {{'t', move->from == move->to, move->to->stream.axis}, NULL};
     for (int axis = 0; axis < move->to->tensor->shape.rank; axis++) {
-        key[3 + 2 * axis] = (intptr_t)move->from->place.owned.along[axis];
-        key[4 + 2 * axis] = (intptr_t)move->need.along[axis];
+        wanted.key[3 + 2 * axis] = (intptr_t)move->from->place.owned.along[axis];
+        wanted.key[4 + 2 * axis] = (intptr_t)move->need.along[axis];
     }
-    void **memo = plan_memo(plan, key, sizeof key);
-    if (!*memo) {
-        *memo = NEW_ARRAY(plan->cx, Traffic, plan->ranks);
-        visit_transfers(plan, move, tally, *memo);
-    }
-    return *memo;
+    Tally *known = (move->kind == MOVE_RING ? recent_tally : lasting_tally)(plan, &wanted);
+    if (known->by_rank && !memcmp(known->key, wanted.key, sizeof wanted.key))
+        return known->by_rank;
+    wanted.by_rank = known->by_rank ? known->by_rank : NEW_ARRAY(plan->cx, Traffic, plan->ranks);
+    memset(wanted.by_rank, 0, (size_t)plan->ranks * sizeof(Traffic));
+    visit_transfers(plan, move, tally, wanted.by_rank);
+    *known = wanted;
+    return known->by_rank;
 }

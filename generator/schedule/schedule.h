@@ -36,6 +36,9 @@ bool find_core(Plan *plan, const Task *task, const Exchange *exchange, Region *c
 int64_t move_unit_bytes(const Plan *plan, const Move *move);
 Traffic packed_traffic(const Plan *plan, const Move *move, Traffic all);
 
+/* verify_memory.c */
+void verify_memory(const Plan *plan);
+
 /* arena.c and wheels.c: each returns the bytes that it used. */
 int64_t allocate_arena(Plan *plan, const BufferList *all, int64_t start);
 int64_t allocate_caches(Plan *plan, const BufferList *by_birth, int64_t offset);

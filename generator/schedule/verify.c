@@ -157,65 +157,6 @@ static void check_output(const Checker *checker, const Buffer *output) {
             output, "each output that is not sharded is whole");
 }
 
-static bool may_share_memory(const Buffer *a, const Buffer *b) {
-    if (a->memory.storage == STORAGE_CACHE && b->memory.storage == STORAGE_CACHE)
-        return a->stream.axis >= 0 && b->stream.axis >= 0 && a->memory.offset == b->memory.offset;
-    return a->memory.reuses == b || b->memory.reuses == a ||
-           (a->memory.reuses && a->memory.reuses == b->memory.reuses);
-}
-
-/* The positions that a cache holds in a call, while step `at` runs. */
-static Span slots_held(const Buffer *buffer, int row, int at) {
-    return (Span){buffer->memory.turn + buffer->held.kept_from[row + (at > buffer->memory.death)],
-                  buffer->memory.turn +
-                      buffer->stream.clock->known[row + (at >= buffer->memory.birth)]};
-}
-
-static void check_wheel(const Checker *checker, const Buffer *a, const Buffer *b) {
-    int64_t period = a->layout.period[a->stream.axis];
-    const int moments[] = {-1, a->memory.birth, b->memory.birth};
-    for (int row = 0; row < checker->plan->rows; row++)
-        for (int i = 0; i < COUNT_OF(moments); i++) {
-            Span x = slots_held(a, row, moments[i]);
-            Span y = slots_held(b, row, moments[i]);
-            int64_t ahead = floor_mod(y.lo - x.lo, period);
-            bool apart = a == b ? span_length(x) <= period
-                                : span_length(x) <= ahead && ahead + span_length(y) <= period;
-            require(checker, apart || span_is_empty(x) || span_is_empty(y), a,
-                    "kept frames do not overlap");
-        }
-}
-
-static void check_memory(const Checker *checker) {
-    const Plan *plan = checker->plan;
-    BufferList *born = NEW_ARRAY(plan->cx, BufferList, plan->steps.count);
-    FOR_EACH (buffer, plan->buffers)
-        if ((*buffer)->memory.storage == STORAGE_ARENA ||
-            (*buffer)->memory.storage == STORAGE_CACHE)
-            PUSH(plan->cx,
-                 born[(*buffer)->memory.storage == STORAGE_ARENA ? (*buffer)->memory.birth : 0],
-                 *buffer);
-    BufferList live = {0};
-    for (int at = 0; at < plan->steps.count; at++)
-        FOR_EACH (entry, born[at]) {
-            const Buffer *a = *entry;
-            PUSH(plan->cx, live, *entry);
-            for (int i = live.count - 1; i >= 0; i--) {
-                const Buffer *b = live.items[i];
-                if (b->memory.storage == STORAGE_ARENA && b->memory.death < at)
-                    live.items[i] = live.items[--live.count];
-                else if (a->memory.offset >= b->memory.offset + b->layout.bytes ||
-                         b->memory.offset >= a->memory.offset + a->layout.bytes)
-                    continue;
-                else if (a->memory.storage == STORAGE_CACHE && may_share_memory(a, b))
-                    check_wheel(checker, a, b);
-                else
-                    require(checker, a == b || may_share_memory(a, b), a,
-                            "live buffers do not overlap");
-            }
-        }
-}
-
 void verify_plan(Plan *plan) {
     Checker checker = {plan, plan->steps.items, NEW_ARRAY(plan->cx, bool, plan->buffers.count),
                        NEW_ARRAY(plan->cx, Progress, plan->buffers.count)};
@@ -238,5 +179,5 @@ void verify_plan(Plan *plan) {
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->tensor->role == TENSOR_OUTPUT)
             check_output(&checker, *buffer);
-    check_memory(&checker);
+    verify_memory(plan);
 }

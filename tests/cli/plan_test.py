@@ -3,7 +3,7 @@
 import json
 from xml.etree import ElementTree
 
-from harness import FILTERS, HOSTILE, Case, main
+from harness import FILTERS, HOSTILE, SOURCE, Case, main
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -25,6 +25,20 @@ class Plan(Case):
 
     def test_table_shortens_many_ranks(self):
         self.assertIn("H 1x48 0x16", self.plan("--ranks", "64"))
+
+    def test_dump_shows_what_each_pass_adds(self):
+        self.assertNotIn("owned", self.plan("--dump=pack_weights"))
+        self.assertIn("owned H 0..16 | 16..32 | 32..48", self.plan("--dump=place_tasks"))
+        self.assertNotIn("halo from", self.plan("--dump=place_tasks"))
+        self.assertIn("halo from", self.plan("--dump=derive_moves"))
+        self.assertIn("start exchange 0", self.plan("--dump=schedule_steps"))
+
+    def test_the_docs_name_every_pass(self):
+        said = self.spgen("plan", "filters.yaml", "--dump=nothing", status=2).stderr
+        passes = said.strip().partition("the passes are ")[2].split(", ")
+        docs = (SOURCE / "docs/architecture.md").read_text()
+        self.assertGreater(len(passes), 10)
+        self.assertEqual([name for name in passes if f"\n| `{name}` |" not in docs], [])
 
     def test_json(self):
         plan = json.loads(self.plan("--json", "-Dheight=47"))

@@ -4,3 +4,7 @@ target_link_libraries(plan_test_support PUBLIC random_test_support)
 foreach(topic IN ITEMS index streams structure template transfers verifier)
   spgen_test(plan_${topic} SOURCES ${topic}_test.c LIBRARIES plan_test_support)
 endforeach()
+
+find_package(Threads REQUIRED)
+spgen_test(plan_library SOURCES library_test.c
+  LIBRARIES plan_test_support spgen_generator Threads::Threads)

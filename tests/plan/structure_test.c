@@ -184,6 +184,20 @@ static void test_masked_attention_loops_in_the_order_of_its_sequence(void **stat
     assert_string_equal(loops.axes, "THWhC");
 }
 
+static size_t ring_source_bytes(Context *cx, int ranks) {
+    Plan *plan = plan_text(
+        cx, format(cx,
+                   "inputs: {x: {axes: SC, shape: [4099, 8], sharded: true}}\n"
+                   "parallel: {ranks: %d, chunk_dim: S}\n"
+                   "layers: [{op: attention, from: [x, x, x], causal: true, strategy: ring}]\n",
+                   ranks));
+    return strlen(emit_sources(program_build(plan)).source);
+}
+
+static void test_a_ring_s_tables_grow_linearly_with_the_ranks(void **state) {
+    assert_in_range(ring_source_bytes(*state, 512), 1, 4 * ring_source_bytes(*state, 128));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_halos_follow_the_window),
@@ -200,6 +214,7 @@ int main(void) {
         SPEC_TEST(test_long_chains_of_views_give_short_code),
         SPEC_TEST(test_masked_attention_loops_in_the_order_of_its_sequence),
         SPEC_TEST(test_every_rank_gets_an_output_that_drops_the_chunk_dim),
+        SPEC_TEST(test_a_ring_s_tables_grow_linearly_with_the_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,14 +7,20 @@ typedef struct {
 
 static void expand(Context *cx, void *data) {
     Expansion *expansion = data;
-    Bindings bindings = {.cx = cx};
+    Constants constants = {0};
+    Bindings bindings = {.cx = cx, .constants = &constants};
     bind_number(&bindings, "n", 1);
     bind_number(&bindings, "n", 3);
     bind_text(&bindings, "word", "tile");
     bind_text(&bindings, "lines", "a;\n\nb;\n");
     bind_text(&bindings, "nothing", "");
+    Items items = {0};
+    bind_text(add_item(cx, &items), "word", "first");
+    bind_text(add_item(cx, &items), "word", "second");
+    bind_items(&bindings, "items", items);
+    bind_items(&bindings, "none", (Items){0});
     expansion->output = template_expand((Template){"test.in", expansion->template}, &bindings);
-    assert_int_equal(bindings.list.count, 5);
+    assert_int_equal(bindings.list.count, 7);
 }
 
 static void assert_expands(Context *cx, const char *template, const char *output) {
@@ -57,6 +63,25 @@ static void test_loops_nest_and_scope_their_names(void **state) {
                    "10\n20\n21\n3\n");
 }
 
+static void test_each_item_brings_its_names(void **state) {
+    assert_expands(*state,
+                   "% each items\n${word} of ${items}\n% end\n% each none\nno\n% end\n${word}\n",
+                   "first of 2\nsecond of 2\ntile\n");
+    assert_complains(*state, "% each n\n% end\n", "test.in:1: this is not a list");
+}
+
+static void test_a_part_appears_where_it_is_put(void **state) {
+    assert_expands(*state,
+                   "{\n    % put two\n}\n${n}\n% part two\n% set n = 2\na${n};\n\nb;\n% end\n",
+                   "{\n    a2;\n\n    b;\n}\n3\n");
+    assert_complains(*state, "% put three\n", "test.in:1: there is no part 'three'");
+}
+
+static void test_a_constant_has_one_value(void **state) {
+    assert_expands(*state, "% const N = n + 1\n% const N = 4\n${N}\n", "4\n");
+    assert_complains(*state, "% const N = 1\n% const N = 2\n", "internal error");
+}
+
 static void test_errors_name_the_line(void **state) {
     assert_complains(*state, "a\n${wor}\n", "test.in:2: unknown name 'wor'");
     assert_complains(*state, "% assert n == 3\n\n% assert n < 3\n", "test.in:3: the assertion");
@@ -75,6 +100,9 @@ int main(void) {
         SPEC_TEST(test_inserted_lines_are_indented),
         SPEC_TEST(test_one_branch_is_taken),
         SPEC_TEST(test_loops_nest_and_scope_their_names),
+        SPEC_TEST(test_each_item_brings_its_names),
+        SPEC_TEST(test_a_part_appears_where_it_is_put),
+        SPEC_TEST(test_a_constant_has_one_value),
         SPEC_TEST(test_errors_name_the_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

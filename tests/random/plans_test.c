@@ -1,5 +1,7 @@
 /* Random specs, in this process: every one is planned and emitted, and its plan gives the result of
  * the whole-tensor reference. */
+#include <string.h>
+
 #include "emit/emit.h"
 #include "rehearse.h"
 #include "report/summary.h"
@@ -10,7 +12,7 @@
 enum { MESHES_FOR_A_MODEL = 4 };
 
 static Plan *plan_on_some_mesh(Trial *trial, const Model *model, int most_ranks) {
-    static const int architectures[] = {0, 0, 80, 86, 90, 120};
+    static const int architectures[] = {0, 0, 80, 86, 90, 90, 120};
     Dice *dice = &trial->dice;
     PlanOptions options = {.arch = architectures[roll(dice, COUNT_OF(architectures))]};
     options.arch_specific = options.arch == 90 && dice->seed % 2;
@@ -34,6 +36,28 @@ static void is_planned_and_emitted(Trial *trial) {
     }
 }
 
+/* Meshes change the ranges, strides and bounds of a model's tasks, but few of their keys. */
+static void equal_keys_give_equal_texts(Trial *trial) {
+    Context *cx = trial->dice.cx;
+    Model model = random_model(
+        &trial->dice, (ModelLimits){8, INT64_C(1) << 36, 1e17, 1 + roll(&trial->dice, 40)});
+    Table texts = {0};
+    for (int i = 0; i < MESHES_FOR_A_MODEL; i++) {
+        Plan *plan = plan_on_some_mesh(trial, &model, 8);
+        for (int at = 0; plan && at < plan->tasks.count; at++) {
+            if (plan->tasks.items[at]->family->call)
+                continue;
+            Launch launch = describe_launch(plan, plan->tasks.items[at]);
+            const char *text = kernel_text(launch.kernel, "kernel").code;
+            const char *known = table_get(&texts, launch.key);
+            if (known && strcmp(known, text) != 0)
+                fail(cx, "one key, two texts:\n%s\n%s\n%s", launch.key, known, text);
+            table_put(cx, &texts, launch.key, (void *)text);
+            trial->checks += known != NULL;
+        }
+    }
+}
+
 static void gives_the_reference(Trial *trial) {
     Model model = random_model(&trial->dice, (ModelLimits){6, 400, 1e5, 1});
     Memory reference = memory_create(load_spec(trial->dice.cx, model.text, model.backward), 1);
@@ -53,6 +77,11 @@ static void test_specs_of_any_size_are_planned_and_emitted(void **state) {
     assert_true(holds_for_seeds(is_planned_and_emitted, 400));
 }
 
+static void test_a_kernel_depends_only_on_its_key(void **state) {
+    (void)state;
+    assert_true(holds_for_seeds(equal_keys_give_equal_texts, 150));
+}
+
 static void test_rehearsed_plans_give_the_reference(void **state) {
     (void)state;
     assert_true(holds_for_seeds(gives_the_reference, 400));
@@ -61,6 +90,7 @@ static void test_rehearsed_plans_give_the_reference(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_specs_of_any_size_are_planned_and_emitted),
+        cmocka_unit_test(test_a_kernel_depends_only_on_its_key),
         cmocka_unit_test(test_rehearsed_plans_give_the_reference),
     };
     if (argc > 1)

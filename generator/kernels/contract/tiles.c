@@ -6,7 +6,7 @@
 enum {
     THREADS = 256,
     MAX_STAGES = 4,
-    FEW_POSITIONS = 4096 /* below this, any tile may serve; above it, only those on the menu */
+    FEW_POSITIONS = 8192 /* below this, any tile may serve; above it, only those on the menu */
 };
 
 /* Copying a row of 16 channels to shared memory, against multiplying it by one column: what the
