@@ -51,7 +51,7 @@ static void equal_keys_give_equal_texts(Trial *trial) {
             const char *text = kernel_text(launch.kernel, "kernel").code;
             const char *known = table_get(&texts, launch.key);
             if (known && strcmp(known, text) != 0)
-                fail(cx, "one key, two texts:\n%s\n%s\n%s", launch.key, known, text);
+                (fail)(cx, "one key, two texts:\n%s\n%s\n%s", launch.key, known, text);
             table_put(cx, &texts, launch.key, (void *)text);
             trial->checks += known != NULL;
         }
