@@ -46,14 +46,23 @@ static const char *add_to_max(const Scope *scope, const char *const *values, con
     return format(cx, "%s = sp_max_nan(%s, %s);\n", name, name, value);
 }
 
-static bool uses_raw(const Expr *expr, const Scope *scope) {
+/* `seen` keeps a shared subexpression from being searched again. */
+static bool finds_raw(const Expr *expr, const Scope *scope, ExprList *seen) {
     FOR_EACH (known, scope->known)
         if (known->expr == expr)
             return false;
+    FOR_EACH (other, *seen)
+        if (*other == expr)
+            return false;
+    PUSH(scope->kernel->cx, *seen, expr);
     bool used = expr->kind == EXPR_RAW;
     for (int i = 0; i < COUNT_OF(expr->args) && expr->args[i] && !used; i++)
-        used = uses_raw(expr->args[i], scope);
+        used = finds_raw(expr->args[i], scope, seen);
     return used;
+}
+
+static bool uses_raw(const Expr *expr, const Scope *scope) {
+    return finds_raw(expr, scope, &(ExprList){0});
 }
 
 static const char *write_row_sum(Scope *scope, const Expr *sum, const char *raw) {

@@ -31,7 +31,8 @@ static void add_block(Loader *loader, const TreeItem *item) {
     const Tree *params = tree_get(item->value, "params");
     for (int i = 0; params && i < params->items.count; i++) {
         const Tree *name = params->items.items[i].key;
-        if (key_find(layer_keys, name->text) || key_find(block_use_keys, name->text))
+        bool taken = key_find(layer_keys, name->text) || key_find(block_use_keys, name->text);
+        if (taken && !param_may_hide(name->text))
             fail_at(cx, name->at, NULL, "'%s' is a key of every block use; rename the param",
                     name->text);
     }

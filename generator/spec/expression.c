@@ -91,6 +91,9 @@ static _Noreturn void refuse_name(const Scope *scope, const Syntax *syntax) {
         fail_at(scope->cx, syntax->at, scope->use,
                 "the layer's first input has no axis %s; its axes are %s", name,
                 scope->shape->axes);
+    if (scope->tensors && table_get(scope->tensors, name))
+        fail_at(scope->cx, syntax->at, scope->use,
+                "'%s' is a tensor, which can neither be indexed nor stand in a list", name);
     if (strcmp(name, "i") == 0)
         fail_at(scope->cx, syntax->at, scope->use,
                 "'i' counts only in the other keys of a layer with 'repeat'; a block gets it as "

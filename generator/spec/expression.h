@@ -12,7 +12,7 @@ typedef struct {
     const Value *counter; /* i */
     const Table *block_params, *params;
     const Origin *use;    /* for messages */
-    const Table *tensors; /* of a formula, whose names are only suggested */
+    const Table *tensors; /* of a formula, for messages */
     int64_t *work;        /* the steps taken so far in the whole spec */
 } Scope;
 

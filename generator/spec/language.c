@@ -1,5 +1,7 @@
 #include "spec/language.h"
 
+#include <string.h>
+
 #define FLOAT_CHOICES                                                                              \
     {"f32", DTYPE_F32}, {"float32", DTYPE_F32}, {"fp32", DTYPE_F32}, {"float", DTYPE_F32},         \
         {"f16", DTYPE_F16}, {"float16", DTYPE_F16}, {"fp16", DTYPE_F16}, {"half", DTYPE_F16},      \
@@ -109,3 +111,7 @@ const Key block_use_keys[] = {
     {"recompute", KEY_FLAG, .help = "the backward pass runs the block again, and stores less"},
     {0},
 };
+
+bool param_may_hide(const char *key) {
+    return strcmp(key, "dtype") == 0;
+}

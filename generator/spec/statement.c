@@ -72,14 +72,13 @@ static _Noreturn void refuse_key(Context *cx, const Statement *statement, const 
             tree_describe(cx, name), advice);
 }
 
-/* A block may have a param of this name, which then is no more than that. */
-static bool is_dtype_param(const Statement *statement, const char *name) {
-    return strcmp(name, "dtype") == 0 && tree_get(params_of(statement), name);
+static bool is_hidden_by_param(const Statement *statement, const char *name) {
+    return param_may_hide(name) && tree_get(params_of(statement), name);
 }
 
 static const Tree *find_dtype(const Statement *statement) {
     const Tree *own = key_tree(&(Keys){.tree = statement->keys}, "dtype");
-    if (own && !is_dtype_param(statement, "dtype"))
+    if (own && !is_hidden_by_param(statement, "dtype"))
         return own;
     return statement->block ? key_tree(&(Keys){.tree = statement->block->keys}, "dtype") : NULL;
 }
@@ -89,7 +88,7 @@ static void check_keys(Context *cx, const Statement *statement, const Tree *laye
         const char *name = item->key->text;
         const Key *key = key_find(layer_keys, name);
         key = key ? key : key_find(own_keys(statement), name);
-        if (key && !is_dtype_param(statement, name))
+        if (key && !is_hidden_by_param(statement, name))
             key_check_value(cx, key, item->value);
         else if (!tree_get(params_of(statement), name))
             refuse_key(cx, statement, item->key);

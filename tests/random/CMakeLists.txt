@@ -6,9 +6,10 @@ target_link_libraries(random_test_support PUBLIC spec_test_support spgen_report)
 spgen_test(random_plans SOURCES plans_test.c rehearse.c LIBRARIES random_test_support)
 
 if(SPGEN_HAVE_MPI)
-  spgen_test(random_runs SOURCES runs_test.c
+  spgen_test(random_runs SOURCES runs_test.c tours.c
     LIBRARIES random_test_support spgen_files Jansson::Jansson
     COMMAND random_runs $<TARGET_FILE:spgen> TIMEOUT 900)
+  spgen_test(random_tours COMMAND random_runs $<TARGET_FILE:spgen> "test_tours*")
 endif()
 
 if(SPGEN_LONG_TESTS)

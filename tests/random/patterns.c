@@ -140,8 +140,8 @@ static const char *const patterns[] = {
     "{$it, op: expand, sizes: {<$d|K>: #}}",
     "{$it, op: slice, dim: $d, start: <null|# - 2>, stop: <null|null|# + 3>, step: <2|#|-1|-#>}",
     "{$it, op: pad, padding: {$d: $pad}, value: -0.#}",
-    "{$it, op: max_pool1d, over: $d, kernel_size: #, stride: #, dilation: <1|#>, "
-    "padding: <0|1>, ceil_mode: $flag}",
+    "{$it, op: max_pool1d, over: $d, kernel_size: #, stride: #, "
+    "<dilation: #|padding: 1>, ceil_mode: $flag}",
     "{$it, op: avg_pool<1|2>d, kernel_size: <2|3>, stride: #, padding: <0|1>, ceil_mode: $flag, "
     "count_include_pad: $flag}",
     "{$it, op: adaptive_<max|avg>_pool<1d, over: $d|2d>, output_size: <1|#|# + # + #>}",

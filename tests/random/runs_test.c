@@ -15,6 +15,7 @@
 #include "program/program.h"
 #include "specs.h"
 #include "support.h"
+#include "tours.h"
 #include "trials.h"
 
 extern char **environ;
@@ -204,24 +205,18 @@ static const char *some_plannable(Dice *dice, const Model *model) {
     }
 }
 
-static void runs_as_the_reference(Trial *trial) {
+/* `spec` is the model with its `parallel`. */
+static void check_run(Trial *trial, const Model *model, const char *spec, const char *building) {
     static const double tolerances[] = {
         [DTYPE_F32] = 1e-4, [DTYPE_F16] = 1e-2, [DTYPE_BF16] = 8e-2};
     Dice *dice = &trial->dice;
     Context *cx = dice->cx;
-    /* Only large ones have core tiles, sums in several parts, and messages that are not packed. */
-    static const ModelLimits sizes[] = {{8, 3000, 1e6, 1}, {8, 3000, 1e6, 3}, {4, 300000, 1e7, 11}};
-    Model model = random_model(dice, sizes[roll(dice, COUNT_OF(sizes))]);
-    trial->subject = model.text;
-    const char *spec = some_plannable(dice, &model);
-    const char *building =
-        format(cx, "%s%s", model.backward ? "--backward " : "",
-               fill_in(dice, "<|||--wide-offsets> <|--arch sm_90|--arch sm_90a>"));
+    building = format(cx, "%s%s", model->backward ? "--backward " : "", building);
     const char *options = format(cx, "%s %s", building, fill_in(dice, "<||--graph> <||--whole>"));
     trial->subject = format(cx, "%s# %s\n", spec, options);
     setenv("SPGEN_SIM_SEED", format(cx, "%d", roll(dice, 1000)), 1);
 
-    const Graph *graph = load_spec(cx, model.text, model.backward);
+    const Graph *graph = load_spec(cx, model->text, model->backward);
     Memory reference = memory_create(graph, dice->seed);
     write_given(&reference);
     interpret(&reference, PHASE_BACKWARD);
@@ -234,28 +229,60 @@ static void runs_as_the_reference(Trial *trial) {
             tolerances[dtype], "the reference");
     compare_counts(cx, building);
     if (!may_sum_across_ranks(spec)) {
-        Memory alone = run_model(graph, plainest(cx, &model), building);
+        Memory alone = run_model(graph, plainest(cx, model), building);
         compare(&result, &alone, PHASE_FORWARD, 0, "one rank's bits");
     }
     trial->checks++;
 }
 
-static void test_generated_code_gives_the_reference(void **state) {
+static void runs_as_the_reference(Trial *trial) {
+    Dice *dice = &trial->dice;
+    /* Only large ones have core tiles, sums in several parts, and messages that are not packed. */
+    static const ModelLimits sizes[] = {{8, 3000, 1e6, 1}, {8, 3000, 1e6, 3}, {4, 300000, 1e7, 11}};
+    Model model = random_model(dice, sizes[roll(dice, COUNT_OF(sizes))]);
+    trial->subject = model.text;
+    const char *spec = some_plannable(dice, &model);
+    check_run(trial, &model, spec,
+              fill_in(dice, "<|||--wide-offsets> <|--arch sm_90|--arch sm_90a>"));
+}
+
+static void tour_runs_as_the_reference(Trial *trial) {
+    const Model *model = &tours[trial->dice.seed % TOUR_COUNT];
+    check_run(
+        trial, model,
+        format(trial->dice.cx, "%sparallel: {ranks: 3, chunk_dim: %s}\n", model->text, model->axes),
+        "");
+}
+
+static void assert_in_scratch_folder(Property *property, int seeds) {
     char folder[] = "runs-XXXXXX";
-    (void)state;
     assert_non_null(mkdtemp(folder));
     assert_int_equal(chdir(folder), 0);
-    bool holds = holds_for_seeds(runs_as_the_reference, 8);
+    bool holds = holds_for_seeds(property, seeds);
     for (int i = 0; i < COUNT_OF(files); i++)
         (void)remove(files[i]);
     assert_int_equal(chdir("..") | rmdir(folder), 0);
     assert_true(holds);
 }
 
+static void test_generated_code_gives_the_reference(void **state) {
+    (void)state;
+    assert_in_scratch_folder(runs_as_the_reference, 8);
+}
+
+static void test_tours_give_the_reference(void **state) {
+    (void)state;
+    assert_in_scratch_folder(tour_runs_as_the_reference, TOUR_COUNT);
+}
+
 int main(int argc, char **argv) {
-    if (argc != 2)
+    if (argc < 2)
         return 2;
     program = argv[1];
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_generated_code_gives_the_reference)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_generated_code_gives_the_reference),
+        cmocka_unit_test(test_tours_give_the_reference),
+    };
+    cmocka_set_test_filter(argc > 2 ? argv[2] : "test_generated*");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

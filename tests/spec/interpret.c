@@ -21,6 +21,13 @@ typedef struct {
         double sum;
     } rows[32];
     int row_count;
+    /* Subexpressions, by their address, with the number of the evaluation that found them. */
+    struct {
+        const Expr *expr;
+        int64_t evaluation;
+        double value;
+    } known[127];
+    int64_t evaluations;
 } Run;
 
 Tensor *find_tensor(const Graph *graph, const char *name) {
@@ -163,7 +170,9 @@ static double apply(const Run *run, ExprKind kind, double x, double y, double z)
     }
 }
 
-static double value_of(Run *run, const Expr *expr) {
+static double evaluate_once(Run *run, const Expr *expr, int64_t evaluation);
+
+static double evaluate_part(Run *run, const Expr *expr, int64_t evaluation) {
     int64_t index = 0;
     double args[3] = {0};
     switch (expr->kind) {
@@ -178,9 +187,23 @@ static double value_of(Run *run, const Expr *expr) {
         return (double)index;
     default:
         for (int i = 0; i < 3 && expr->args[i]; i++)
-            args[i] = value_of(run, expr->args[i]);
+            args[i] = evaluate_once(run, expr->args[i], evaluation);
         return apply(run, expr->kind, args[0], args[1], args[2]);
     }
+}
+
+static double evaluate_once(Run *run, const Expr *expr, int64_t evaluation) {
+    size_t slot = (uintptr_t)expr % COUNT_OF(run->known);
+    if (run->known[slot].expr != expr || run->known[slot].evaluation != evaluation) {
+        run->known[slot].value = evaluate_part(run, expr, evaluation);
+        run->known[slot].expr = expr;
+        run->known[slot].evaluation = evaluation;
+    }
+    return run->known[slot].value;
+}
+
+static double value_of(Run *run, const Expr *expr) {
+    return evaluate_part(run, expr, ++run->evaluations);
 }
 
 static void pick(Run *run) {

@@ -205,6 +205,87 @@ static void the_schema_has_each_ops_keys(void **state) {
     json_decref(schema);
 }
 
+static void outputs_name_layers_inside_blocks(void **state) {
+    const char *spec = INPUT "blocks:\n"
+                             "  cut:\n"
+                             "    layers:\n"
+                             "      - {name: keys, op: slice, dim: T, start: 1}\n"
+                             "      - {op: split, dim: C, into: [k, v]}\n"
+                             "layers: [{name: layers, op: cut, repeat: 2}]\n"
+                             "outputs: {out: {from: %s}}";
+    static const char *const cases[][2] = {{"layers.0.keys", "NCTH [1, 8, 4, 6]"},
+                                           {"layers.1.v", "NCTH [1, 2, 3, 6]"},
+                                           {"layers.0", "NCTH [1, 4, 4, 6]"}};
+    int prefix = (int)(strstr(spec, "%s") - spec);
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const Graph *graph =
+            load_text(*state, format(*state, "%.*s%s}}", prefix, spec, cases[i][0]), NULL);
+        assert_string_equal(shape_text(*state, &find_tensor(graph, "out")->shape), cases[i][1]);
+    }
+    assert_refused(try_text(*state, format(*state, "%.*slayers.1.keyz}}", prefix, spec), NULL),
+                   "did you mean 'layers.1.keys'?");
+}
+
+static void dtypes_reach_the_layers_within(void **state) {
+    const Graph *graph = load_text(
+        *state,
+        "dtype: f16\n"
+        "inputs: {x: {axes: SC, shape: [2, 8], dtype: f32}, ids: {axes: S, shape: [2], dtype: "
+        "long}}\n"
+        "blocks:\n"
+        "  pair: {dtype: f32, layers: [{name: a, op: linear}, {name: b, op: linear, dtype: f16}]}\n"
+        "  numbered: {params: {dtype: 1}, layers: [{name: a, op: linear, out_features: dtype}]}\n"
+        "layers:\n"
+        "  - {name: own, op: pair}\n"
+        "  - {name: given, op: pair, dtype: bf16}\n"
+        "  - {name: param, op: numbered, dtype: 3}\n"
+        "outputs: {plain: {from: own}, wide: {dtype: f32}, same: {from: ids}}",
+        &(SpecOptions){.backward = true});
+    static const char *const cases[][2] = {{"own.a.weight", "f32"},  {"own.b.weight", "f16"},
+                                           {"given.a.bias", "bf16"}, {"param.a.bias", "f16"},
+                                           {"plain", "f16"},         {"wide", "f32"},
+                                           {"same", "i64"},          {"grad.x", "f32"},
+                                           {"grad.plain", "f16"},    {"grad.given.a.bias", "f32"}};
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(dtype_name(find_tensor(graph, cases[i][0])->dtype), cases[i][1]);
+    assert_int_equal(find_tensor(graph, "param.a.bias")->shape.size[0], 3);
+    assert_true(graph->dtype == DTYPE_F16 && !find_tensor(graph, "grad.ids") &&
+                !find_tensor(graph, "grad.same"));
+}
+
+/* Finite differences cannot tell these, which are PyTorch's choices. */
+static void gradients_at_ties_and_stops(void **state) {
+    static const struct {
+        const char *layer, *tensor;
+        double gradient[4];
+    } cases[] = {
+        {"op: max, over: S", "grad.x", {0, 0.5, 0.5, 0}},
+        {"op: adaptive_max_pool1d, output_size: 1", "grad.x", {0, 1, 0, 0}},
+        {"op: formula, value: 'maximum(x, 1)'", "grad.x", {0, 1, 1, 0.5}},
+        {"op: formula, value: 'abs(x) + softplus(x) * (x == 0) + x ** (x - x)'",
+         "grad.x",
+         {0.5, 1, 1, 1}},
+        {"op: formula, value: x * detach(x)", "grad.x", {0, 2, 2, 1}},
+        {"op: embedding, num_embeddings: 4, embedding_dim: 1, padding_idx: -3",
+         "grad.l.weight",
+         {1, 0, 2, 0}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *spec = format(
+            *state, "inputs: {x: {axes: S, shape: [4]}}\nlayers: [{name: l, %s}]", cases[i].layer);
+        const Graph *graph = load_text(*state, spec, &(SpecOptions){.backward = true});
+        Memory memory = memory_create(graph, 0);
+        memcpy(elements_of(&memory, "x"), (double[]){0, 2, 2, 1}, sizeof(double[4]));
+        for (int64_t at = 0; at < shape_elements(&find_tensor(graph, "output")->shape); at++)
+            elements_of(&memory, "grad.output")[at] = 1;
+        run_graph(&memory, PHASE_BACKWARD);
+        for (int at = 0; at < 4; at++)
+            if (!(fabs(elements_of(&memory, cases[i].tensor)[at] - cases[i].gradient[at]) < 1e-12))
+                fail_msg("%s gives %g at %d", cases[i].layer,
+                         elements_of(&memory, cases[i].tensor)[at], at);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(expressions_mean_what_python_does),
@@ -216,6 +297,9 @@ int main(void) {
         SPEC_TEST(probes_become_outputs),
         SPEC_TEST(streams_end_where_the_graph_would_change),
         SPEC_TEST(transposed_convolutions_tell_when_they_cut_their_end),
+        SPEC_TEST(outputs_name_layers_inside_blocks),
+        SPEC_TEST(dtypes_reach_the_layers_within),
+        SPEC_TEST(gradients_at_ties_and_stops),
         SPEC_TEST(the_schema_has_each_ops_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

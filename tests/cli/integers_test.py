@@ -1,0 +1,56 @@
+"""Integer inputs and outputs, from files to the verdict."""
+
+import struct
+
+from harness import Case, Tensor, main
+
+SPEC = """
+inputs:
+  ids: {axes: S, shape: [4], dtype: i32}
+layers:
+  - {name: table, op: embedding, num_embeddings: 3, embedding_dim: 1}
+  - {name: next, from: ids, op: add, value: 100000, dtype: i64}
+outputs: {rows: {from: table}, next: {from: next}}
+"""
+IDS = [2, -1, 0, 3]
+DESCRIPTIONS = {"q": "<i8", "b": "|i1", "f": "<f4"}
+
+
+class Integers(Case):
+    def npy(self, name, code, values):
+        head = {"descr": DESCRIPTIONS[code], "fortran_order": False, "shape": (len(values),)}
+        text = f"{head}\n".encode()
+        data = struct.pack(f"<{len(values)}{code}", *values)
+        self.write(f"{name}.npy", b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text + data)
+        return f"{name}={name}.npy"
+
+    def check(self, code="q", ids=IDS, error=0, status=0):
+        self.write("spec.yaml", SPEC)
+        self.write("weights", {"table.weight": Tensor([3, 1], [5, 6, 7])})
+        return self.spgen(
+            *("check", "spec.yaml", "--on=sim", "--weights=weights"),
+            *("--input", self.npy("ids", code, ids)),
+            *("--reference", self.npy("rows", "f", [7, 0, 5, 0])),
+            *("--reference", self.npy("next", "q", [n + 100000 + error for n in IDS])),
+            status=status,
+        )
+
+    def test_any_stored_type_will_do_and_ids_outside_give_zeros(self):
+        for code in DESCRIPTIONS:
+            with self.subTest(code):
+                self.check(code)
+
+    def test_an_integer_output_has_no_tolerance(self):
+        self.assertRegex(self.check(error=1, status=1).stdout, "next .*FAILED")
+
+    def test_values_that_would_change_are_refused(self):
+        self.assertIn("element 1 is 0.5", self.check("f", [2, 0.5, 0, 3], status=2).stderr)
+        self.assertIn("up to 2^24", self.check(ids=[2**24 + 1, 0, 0, 0], status=2).stderr)
+
+    def test_invented_inputs_suit_a_comparison_of_ranks(self):
+        self.write("spec.yaml", SPEC)
+        self.spgen("check", "spec.yaml", "--on=sim", "--ranks=2")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+#include "tours.h"
+
+/* Some of the ids lie outside the tables. */
+static const char lookups[] =
+    "inputs:\n"
+    "  ids: {axes: NS, shape: [2, 13], dtype: i64, sharded: true}\n"
+    "  keep: {axes: NS, shape: [2, 13], dtype: bool}\n"
+    "  picks: {axes: KC, shape: [2, 11], dtype: i32}\n"
+    "layers:\n"
+    "  - {name: tokens, op: embedding, num_embeddings: 6, embedding_dim: 11, padding_idx: 2}\n"
+    "  - {name: kept, op: formula, from: [tokens, keep], value: 'where(y, x, -1)'}\n"
+    "  - {name: picked, op: index_select, from: [kept, picks], dim: S}\n"
+    "  - {name: peak, op: max, from: ids, over: S}\n"
+    "  - {name: rest, op: formula, from: [peak, ids], value: '(x - y) * 2.5', dtype: i32}\n"
+    "  - {name: odd, op: formula, from: ids, value: x % 2, dtype: bool}\n"
+    "outputs: {picked: {from: picked}, peak: {from: peak}, rest: {from: rest}, odd: {from: odd}}\n";
+
+/* Attention written out, and a product over the tokens. */
+static const char products[] = "dtype: f16\n"
+                               "inputs:\n"
+                               "  q: {axes: HSC, shape: [2, 21, 12]}\n"
+                               "  k: {axes: HSC, shape: [2, 21, 12], sharded: true}\n"
+                               "layers:\n"
+                               "  - {name: keys, op: rename, from: k, axes: HLC}\n"
+                               "  - {op: matmul, from: [q, keys]}\n"
+                               "  - {name: shares, op: softmax, dim: L}\n"
+                               "  - {name: mixed, op: matmul, from: [shares, keys], over: L}\n"
+                               "  - {name: logs, op: log_softmax, dim: S, dtype: f32}\n"
+                               "  - {name: left, op: rename, from: q, axes: HSD}\n"
+                               "  - {op: matmul, from: [left, logs], over: S}\n";
+
+static const char functions[] =
+    "inputs: {x: {axes: SC, shape: [5, 11]}}\n"
+    "layers:\n"
+    "  - {name: a, op: formula, weights: {w: C}, value: 'sin(w * x) + cos(x) + expm1(x) + "
+    "erfc(x)'}\n"
+    "  - {name: b, op: formula, from: x, value: 'log2(2 + x) * log10(2 + x) + log1p(abs(x))'}\n"
+    "  - {name: c, op: formula, from: x, value: 'sqrt(2 + x) + (2 + x) ** x + atan2(x, 0.3)'}\n"
+    "  - {name: d, op: formula, from: x, value: 'floor(3 * x) + trunc(5 * x) + round(7 * x)'}\n"
+    "  - {name: e, op: formula, from: x, value: 'x % 0.3 + isnan(x * inf * (x > 0))'}\n"
+    "  - {op: concat, from: [a, b, c, d, e], dim: C}\n";
+
+static const char resizing[] =
+    "inputs: {x: {axes: CHW, shape: [4, 11, 5]}}\n"
+    "layers:\n"
+    "  - {op: upsample, size: [17, 8]}\n"
+    "  - {name: conv, op: conv2d, kernel_size: 3, padding: 1}\n"
+    "  - {name: norm, op: group_norm, num_groups: 2, segments: {H: [3, 4]}}\n"
+    "  - {op: avg_pool2d, kernel_size: 2, ceil_mode: true}\n"
+    "  - {op: upsample, over: H, size: 14, mode: bicubic, align_corners: true}\n"
+    "  - {op: adaptive_max_pool1d, over: H, output_size: 5}\n";
+
+/* The middle overflows f16. Each frame also multiplies itself. */
+static const char mixed_stream[] =
+    "dtype: f16\n"
+    "stream: {axis: T, first: 3, step: 2}\n"
+    "inputs: {x: {axes: TSC, shape: [7, 9, 8]}}\n"
+    "blocks:\n"
+    "  wide:\n"
+    "    dtype: bf16\n"
+    "    layers:\n"
+    "      - {op: mul, value: 1e6}\n"
+    "      - {name: conv, op: conv1d, over: T, kernel_size: 2, causal: true}\n"
+    "      - {name: norm, op: group_norm, num_groups: 2, segments: {T: [3, 2]}}\n"
+    "layers:\n"
+    "  - {name: wide, op: wide}\n"
+    "  - {name: keys, op: rename, from: x, axes: TLC}\n"
+    "  - {op: matmul, from: [wide, keys]}\n";
+
+const Model tours[TOUR_COUNT] = {
+    {lookups, "S", .backward = true},      {products, "S", .backward = true},
+    {functions, "S", .backward = true},    {resizing, "H", .backward = true},
+    {mixed_stream, "S", .streamed = true},
+};

@@ -1,0 +1,12 @@
+/* Fixed specs that visit the forms of kernels which a few random seeds would miss. */
+#ifndef SPGEN_TESTS_RANDOM_TOURS_H
+#define SPGEN_TESTS_RANDOM_TOURS_H
+
+#include "specs.h"
+
+enum { TOUR_COUNT = 5 };
+
+/* `axes` is the one to split. */
+extern const Model tours[TOUR_COUNT];
+
+#endif
