@@ -1,8 +1,10 @@
 """Where the package keeps its other parts, and where PyTorch keeps NVIDIA's libraries."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from spgen._errors import Error
@@ -21,21 +23,21 @@ def open_own(name: str) -> ctypes.CDLL:
         raise Error(f"cannot load spgen's {name} library: {error}") from None
 
 
-def _places(soname: str) -> Iterator[str]:
-    yield soname  # one that is already loaded, or on the loader's path
+def _places(soname: str) -> Iterator[tuple[str, int]]:
+    """One that is loaded comes first, then those that PyTorch would load, then the system's."""
+    yield soname, os.RTLD_NOLOAD
     for folder in sys.path:
-        yield from map(str, Path(folder).glob(f"nvidia/*/lib/{soname}"))
-    yield f"{sys.prefix}/lib/{soname}"
-    yield f"/usr/local/cuda/lib64/{soname}"
+        for path in Path(folder).glob(f"nvidia/*/lib/{soname}"):
+            yield str(path), 0
+    for place in (f"{sys.prefix}/lib/{soname}", soname, f"/usr/local/cuda/lib64/{soname}"):
+        yield place, 0
 
 
 def _open_for_all(soname: str) -> bool:
-    for place in _places(soname):
-        try:
-            ctypes.CDLL(place, ctypes.RTLD_GLOBAL)
+    for place, mode in _places(soname):
+        with suppress(OSError):
+            ctypes.CDLL(place, os.RTLD_GLOBAL | mode)
             return True
-        except OSError:
-            continue
     return False
 
 
