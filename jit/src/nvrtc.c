@@ -12,7 +12,7 @@ enum { NEWEST_CUDA = 13, OLDEST_CUDA = 12, LOG_BYTES = 8000 };
 /* Each call returns 0 for success. */
 typedef struct {
     sp_compiler base;
-    sp_path target;
+    sp_path target, flags;
     int (*version)(int *major, int *minor);
     const char *(*error_text)(int error);
     int (*create)(void **program, const char *source, const char *name, int header_count,
@@ -65,8 +65,14 @@ static sp_status report(const Nvrtc *nvrtc, const sp_unit *unit, void *program, 
 
 static sp_status compile_program(const Nvrtc *nvrtc, const sp_unit *unit, void *program,
                                  sp_bytes *image) {
-    const char *const options[] = {nvrtc->target.text, "-DSP_EXPORT_KERNELS", "-default-device"};
-    int error = nvrtc->compile(program, sizeof options / sizeof *options, options);
+    sp_path words = sp_path_of("%s -DSP_EXPORT_KERNELS -default-device %s", nvrtc->target.text,
+                               nvrtc->flags.text);
+    const char *options[sizeof words.text / 2];
+    int count = 0;
+    for (char *rest, *word = strtok_r(words.text, " \t", &rest); word;
+         word = strtok_r(NULL, " \t", &rest))
+        options[count++] = word;
+    int error = nvrtc->compile(program, count, options);
     error = error ? error : nvrtc->cubin_size(program, &image->size);
     if (error)
         return report(nvrtc, unit, program, error);
@@ -179,11 +185,14 @@ static void identify(Nvrtc *nvrtc, void *library) {
         sp_digest_bytes(&nvrtc->base.identity, &info.st_size, sizeof info.st_size);
     sp_digest_bytes(&nvrtc->base.identity, version, sizeof version);
     sp_digest_text(&nvrtc->base.identity, nvrtc->target.text);
+    sp_digest_text(&nvrtc->base.identity, nvrtc->flags.text);
 }
 
 sp_status sp_find_nvrtc(sp_compiler **compiler, const char *arch) {
+    const char *flags = sp_setting("SPGEN_NVRTCFLAGS");
     Nvrtc found = {.base = {sp_digest_start(), NULL, compile, load},
-                   .target = sp_path_of("-arch=%s", arch)};
+                   .target = sp_path_of("-arch=%s", arch),
+                   .flags = sp_path_of("%s", flags ? flags : "")};
     void *library = open_library();
     if (!library || !find_functions(&found, library))
         return sp_fail(SP_ERROR_FILE, "cannot open NVRTC (%s); name its library in SPGEN_NVRTC",

@@ -2,34 +2,62 @@
 
 #ifdef SP_REAL_CUDA
 
-#include "device/kernels.h"
+#include <stdatomic.h>
 
-enum { COPY, SUM, STORE, KERNELS };
+#include "device/kernels.h"
+#include "fail_cuda.h"
+
+enum { COPY, SUM, STORE, KERNELS, MAX_DEVICES = 256 };
 
 /* The runtime asks for them with no handle, so they belong to the process. */
-static sp_kernel launches[KERNELS];
+static const void *_Atomic entries[MAX_DEVICES][KERNELS];
 
-const void *sp_copy_kernel(void) {
-    return launches[COPY].entry;
-}
-
-const void *sp_sum_kernel(void) {
-    return launches[SUM].entry;
-}
-
-const void *sp_store_kernel(void) {
-    return launches[STORE].entry;
+static sp_status current_device(int *device) {
+    SP_TRY_CUDA(cudaGetDevice(device));
+    return *device < MAX_DEVICES ? SP_OK : sp_fail(SP_ERROR_CUDA, "too many GPUs");
 }
 
 sp_status sp_supply_own_kernels(sp_jit *jit, bool loads) {
     static const char source[] = "#include \"device/kernels.cu\"\n";
+    sp_kernel launches[KERNELS] = {0};
     const sp_kernel_source kernels[KERNELS] = {
         {.name = "copy_boxes", .source = source, .launch = &launches[COPY]},
         {.name = "sum_terms", .source = source, .launch = &launches[SUM]},
         {.name = "store_word", .source = source, .launch = &launches[STORE]},
     };
-    return (loads ? sp_jit_load_kernels : sp_jit_compile_kernels)(jit, "the runtime", kernels,
-                                                                  KERNELS);
+    if (!loads)
+        return sp_jit_compile_kernels(jit, "the runtime", kernels, KERNELS);
+    int device = 0;
+    SP_TRY(current_device(&device));
+    if (entries[device][KERNELS - 1])
+        return SP_OK;
+    SP_TRY(sp_jit_load_kernels(jit, "the runtime", kernels, KERNELS));
+    for (int i = 0; i < KERNELS; i++)
+        entries[device][i] = launches[i].entry;
+    return SP_OK;
+}
+
+/* A communicator may need one before the program has made an sp_jit. With NULL, a launch fails. */
+static const void *entry_of(int kernel) {
+    int device = 0;
+    if (current_device(&device) != SP_OK)
+        return NULL;
+    sp_jit *jit = NULL;
+    if (!entries[device][kernel] && sp_jit_create(&jit, NULL) == SP_OK)
+        sp_jit_destroy(jit);
+    return entries[device][kernel];
+}
+
+const void *sp_copy_kernel(void) {
+    return entry_of(COPY);
+}
+
+const void *sp_sum_kernel(void) {
+    return entry_of(SUM);
+}
+
+const void *sp_store_kernel(void) {
+    return entry_of(STORE);
 }
 
 #else

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from spgen import _abi
 from spgen._device import Device
-from spgen._errors import ArgumentError
+from spgen._errors import ArgumentError, Error
 
 # The simulator may rightly keep a peer waiting for hours, and it notices at once if one dies.
 _SIMULATOR_TIMEOUT_SECONDS = 24 * 3600
@@ -38,11 +38,18 @@ class Ranks:
 
     def _join(self, group: Any) -> None:
         c, rank, new_id = self.device.c, dist.get_rank(group), _abi.CommId()
-        if rank == 0:
-            c.sp_comm_new_id(new_id)
+        failure = None
+        try:
+            self.device.start()
+            if rank == 0:
+                c.sp_comm_new_id(new_id)
+        except Error as error:
+            failure = f"rank {rank}: {error}"
         offers: list[Any] = [None] * self.size
-        dist.all_gather_object(offers, (self.device.where.type, new_id.raw), group)
-        if len({kind for kind, _ in offers}) > 1:
+        dist.all_gather_object(offers, (self.device.where.type, new_id.raw, failure), group)
+        for failure in filter(None, (failure for *_, failure in offers)):
+            raise Error(failure)
+        if len({kind for kind, *_ in offers}) > 1:
             raise ArgumentError("some ranks passed tensors on a GPU, and others on the CPU")
         timeout = _SIMULATOR_TIMEOUT_SECONDS if self.device.simulated else 0
         options = _abi.CommOptions(timeout_seconds=timeout)
