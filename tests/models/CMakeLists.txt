@@ -93,6 +93,7 @@ if(SPGEN_HAVE_MPI)
     script_test(${name} reference ${group} LABELS slow TIMEOUT 900)
     script_test(${name}_gpu reference ${group} GPU ENVIRONMENT SPGEN_ON=gpu TIMEOUT 900)
   endforeach()
+  script_test(masks masks AgainstPyTorch Savings LABELS slow TIMEOUT 900)
   script_test(recorded recorded LABELS slow TIMEOUT 1800)
   script_test(handed_out handed_out LABELS slow TIMEOUT 900)
   script_test(samebits_nccl_gpu reference SameBits GPU TIMEOUT 900
@@ -112,6 +113,8 @@ function(compile_test spec arch label)
   script_test(nvcc_${spec}${suffix}_${arch} compile ${spec} ${arch} ${ARGN}
     LABELS nvcc ${label} ENVIRONMENT "SPGEN_LINK=${libraries}" TIMEOUT 1800)
 endfunction()
+
+script_test(nvcc_masks masks Registers LABELS nvcc slow TIMEOUT 900)
 
 set(headline wan21_vae_decoder wan21_vae_encoder sd_vae_decoder)
 foreach(spec IN LISTS headline)

@@ -18,10 +18,11 @@ class Instance(NamedTuple):
     params: dict
     backward: bool = False
     frozen: tuple = ()
+    folder: Path = SPECS
 
     def words(self):
         """For spgen's command line."""
-        words = [SPECS / f"{self.spec}.yaml", *(f"-D{k}={v}" for k, v in self.params.items())]
+        words = [self.folder / f"{self.spec}.yaml", *(f"-D{k}={v}" for k, v in self.params.items())]
         return words + ["--backward"] * self.backward + [f"--freeze={p}" for p in self.frozen]
 
 
@@ -39,6 +40,16 @@ INSTANCES = {
     ),
     "dit_block": Instance("wan21_dit_blocks", DIT),
     "dit_block_backward": Instance("wan21_dit_blocks", DIT, backward=True),
+    "masks_backward": Instance(
+        "masks", {}, backward=True, folder=Path(__file__).with_name("specs")
+    ),
+}
+
+# Some queries see no key, a sequence is empty, and one passes the end of the tokens.
+WHOLE_INPUTS = {
+    "mask": [0] * 5 + [1, 1, 0] * 25 + [0] * 30 + [1] * 20 + [0] * 70 + [1] * 20,
+    "lengths": [41, 0, 3, 50, 17, 60, 1, 99],
+    "text_lengths": [3, 2, 0, 3],
 }
 
 
@@ -49,6 +60,8 @@ def draw(key, count, middle, reach):
 
 
 def input_values(key, shape):
+    if key in WHOLE_INPUTS:
+        return [float(value) for value in WHOLE_INPUTS[key]]
     if key in ("cos", "sin"):  # diffusers reads one entry of each pair
         return [value for value in draw(key, math.prod(shape) // 2, 0, 1) for _ in range(2)]
     return draw(key, math.prod(shape), 0, 2)

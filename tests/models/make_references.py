@@ -48,6 +48,35 @@ def wan21_dit_blocks(depth, tokens, text_tokens, heads, head_dim, ffn_dim):
     return torch.nn.ModuleDict({"blocks": torch.nn.ModuleList(blocks)}), shapes, "output", run
 
 
+def masks():
+    module = torch.nn.ParameterDict({"table": torch.empty(4, 110, 9)})
+    shapes = {"q": [2, 110, 32], "k": [2, 110, 16], "v": [2, 110, 16], "text": [2, 9, 16]}
+    shapes |= {"mask": [2, 110], "lengths": [2, 4], "text_lengths": [1, 4]}
+
+    def attend(q, k, v, seen, bias):
+        q, k, v = (x.unflatten(-1, (-1, 8)).transpose(1, 2) for x in (q, k, v))
+        mask = torch.where(seen[:, None], bias, -torch.inf)
+        y = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+        return y.transpose(1, 2).flatten(2)
+
+    def together(lengths, key_lengths, keys):
+        own = (lengths.cumsum(1)[:, None] <= torch.arange(110)[:, None]).sum(2)[:, :, None]
+        other = (key_lengths.cumsum(1)[:, None] <= torch.arange(keys)[:, None]).sum(2)[:, None]
+        return (own == other) & (own < 4)
+
+    def run(q, k, v, text, mask, lengths, text_lengths):
+        ahead = torch.arange(110) - torch.arange(110)[:, None]
+        seen = mask.bool()[:, None]
+        near = seen & together(lengths, lengths, 110) & (ahead >= -20) & (ahead <= 7)
+        return (
+            attend(q, k, v, seen & (ahead <= 0), 0.0)
+            + attend(q, text, text, together(lengths, text_lengths, 9), module["table"])
+            + attend(q, k, v, near, k[:, None, :, :4].permute(0, 3, 1, 2))
+        )
+
+    return module, shapes, "output", run
+
+
 def seeded(values, key, shape):
     return torch.tensor(values(key, shape)).view(shape)
 
