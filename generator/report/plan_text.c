@@ -95,12 +95,13 @@ static void add_step(Grid *grid, const Summary *summary, const StepSummary *step
     grid_add(grid, step->kept ? format(cx, "%" PRId64, step->kept) : "");
     add_amount(grid, most.flops, "FLOP");
     add_amount(grid, most.bytes_moved, "B");
+    grid_add(grid, most.flops ? step->family : "");
 }
 
 static void add_phase(Text *text, const Summary *summary, Phase phase) {
     Grid grid = grid_start(text->cx, format(text->cx,
                                             "%s|ops|shape|rows per rank|padding|exchange|>sent|"
-                                            ">kept|>arithmetic|>moved",
+                                            ">kept|>arithmetic|>moved|family",
                                             phase == PHASE_FORWARD ? "layer" : "backward"));
     FOR_EACH (step, summary->steps)
         if (step->phase == phase)

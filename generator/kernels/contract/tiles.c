@@ -14,9 +14,6 @@ enum {
 static const double COPY_TIME = 130;
 static const double COPY_OVERHEAD = 30;
 
-/* What a layer loses by waiting for its halo with nothing to do. */
-static const double EXPOSED_EXCHANGE = 1.3;
-
 /* A later tile of the menu must be this much faster than an earlier one, or neighbouring shapes
  * would get different kernels for differences that the model cannot tell. */
 static const double WORTH_A_KERNEL = 0.85;
@@ -47,34 +44,11 @@ static int64_t depth_bytes(const Choice *choice) {
            dtype_bytes(choice->task->node.dtype);
 }
 
-/* Enough steps of the tensor cores between two barriers, but none on channels that are not there.
- */
-static int choose_planes(const Choice *choice) {
-    int taps = patch_tap_count(choice->task);
-    int64_t pairs = ceil_div(depth_bytes(choice), 2 * (int64_t)PLANE_BYTES);
-    int planes = taps > 4 ? 2 : taps > 1 ? 4 : 8;
-    while (planes > 2 && pairs < 16 && pairs % (planes / 2))
-        planes /= 2;
-    return planes;
-}
-
 static int innermost_tile(const Task *task, const Tiling *tiling) {
     FOR_EACH_VAR_OUTWARDS (var, task_row_vars(task))
         if (tiling->tile[var] > 1)
             return tiling->tile[var];
     return 1;
-}
-
-/* Whether some tile needs no halo, and so can run while that is on its way. */
-static bool has_core(const Task *task, const Tiling *tiling, const Extents *extents) {
-    FOR_EACH_VAR (tap, tap_vars(&task->node)) {
-        int var = task->slides[tap].var;
-        if (var >= 0 && (!task->moments.vars || has_var(task->moments.vars, var)) &&
-            task->place.work.along[var]->mesh_axis != UNCUT &&
-            extents->of[var] <= 2 * (int64_t)tiling->tile[var])
-            return false;
-    }
-    return true;
 }
 
 static double estimate(const Task *task, const Tiling *tiling, const Extents *extents,
@@ -94,13 +68,7 @@ static double estimate(const Task *task, const Tiling *tiling, const Extents *ex
     double copies = slots + taps * columns;
     double block = fmax(products, COPY_TIME * copies) + COPY_OVERHEAD * copies;
     double waves = (double)tiling_blocks(task, tiling, extents) / device->multiprocessors;
-    return block * (ceil(waves) + waves) * (has_core(task, tiling, extents) ? 1 : EXPOSED_EXCHANGE);
-}
-
-/* A weight that differs along a variable (a group) cannot serve two of its values at once. */
-static Vars position_vars(const Task *task) {
-    Vars vars = task->moments.vars ? task->moments.vars : free_vars(&task->node);
-    return vars & ~access_vars(task->node.operands[CONTRACT_WEIGHT]);
+    return block * (ceil(waves) + waves) * exchange_penalty(task, tiling, extents);
 }
 
 static bool suits_channels(int columns, int64_t channels, bool whole_rows) {
@@ -124,7 +92,7 @@ static void try_menu(Choice *choice, Tiling tiling, int rows) {
         int width, most_height;
     } menu[] = {{32, 4}, {32, INT32_MAX}, {16, INT32_MAX}, {64, INT32_MAX}, {INT32_MAX, 1}};
     const Task *task = choice->task;
-    Vars vars = position_vars(task);
+    Vars vars = contraction_position_vars(task);
     int across = last_var(vars);
     int down = last_var(vars & ~var_set(across));
     int frame = last_var(vars & ~var_set(across) & ~var_set(down));
@@ -164,8 +132,8 @@ static void try_tiles(Choice *choice, bool from_menu) {
                 try_menu(choice, tiling, rows);
                 continue;
             }
-            double cost = spread_rows(task, &choice->extents, &tiling, position_vars(task), rows,
-                                      estimate, choice);
+            double cost = spread_rows(task, &choice->extents, &tiling,
+                                      contraction_position_vars(task), rows, estimate, choice);
             consider(choice, &tiling, cost, 1);
         }
     }
@@ -190,18 +158,15 @@ static void finish(const Choice *choice, Task *task) {
 
 static bool has_few_positions(const Task *task) {
     double positions = 1;
-    FOR_EACH_VAR (var, position_vars(task))
+    FOR_EACH_VAR (var, contraction_position_vars(task))
         positions *= (double)task->node.vars[var].size;
     return positions < FEW_POSITIONS;
 }
 
 bool tile_contraction(Plan *plan, Task *task) {
     Choice choice = {
-        .plan = plan, .task = task, .extents = task_extents(plan, task), .least = INFINITY};
-    /* Tiles shape the sum of moments, which must not depend on how other axes are cut. */
-    FOR_EACH_VAR (var, task->moments.vars ? free_vars(&task->node) & ~task->moments.vars : 0)
-        choice.extents.of[var] = task->node.vars[var].size;
-    choice.trial.planes = choose_planes(&choice);
+        .plan = plan, .task = task, .extents = contraction_extents(plan, task), .least = INFINITY};
+    choice.trial.planes = contraction_planes(patch_tap_count(task), depth_bytes(&choice));
     try_tiles(&choice, false);
     if (!has_few_positions(task)) {
         Choice menu = choice;

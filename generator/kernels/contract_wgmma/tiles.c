@@ -33,8 +33,8 @@ typedef struct {
     const Plan *plan;
     const Task *task;
     Extents extents;
-    bool loads; /* whether the epilogue reads a tensor as large as its result */
-    int deep;   /* a third variable for the tile, or -1 */
+    int loads; /* the tensors that the epilogue reads, of those as large as its result */
+    int deep;  /* a third variable for the tile, or -1 */
     Candidate best;
     double least;
 } Choice;
@@ -135,20 +135,27 @@ static void try_shapes(Choice *choice, Candidate candidate, bool shared) {
         }
 }
 
+/* Between the passes of a row's sums, ptxas keeps what they load in registers. The first tensor
+ * needs none, since it is usually added to the sums. */
+static int most_products(const Choice *choice, int columns, bool whole_rows) {
+    int kept = whole_rows && choice->loads > 1 ? (choice->loads - 1) * columns / 4 : 0;
+    return (int)max64(1, min64(2 * (MAX_SUMS - kept) / columns, MAX_PRODUCTS));
+}
+
 /* Large tiles come first. */
 static void try_sizes(Choice *choice, int across, int down) {
     const Task *task = choice->task;
+    bool whole_rows = task_has_row_sum(choice->plan->cx, task);
     int widest = (int)min64(round_up(choice->extents.of[task->channel], COLUMN_BLOCK), MAX_COLUMNS);
-    int narrowest = task_has_row_sum(choice->plan->cx, task) ? widest : COLUMN_BLOCK;
-    for (int columns = widest; columns >= narrowest; columns -= COLUMN_BLOCK) {
+    for (int columns = widest; columns >= (whole_rows ? widest : COLUMN_BLOCK);
+         columns -= COLUMN_BLOCK) {
         Candidate candidate = {{.threads = (1 + CONSUMERS) * WARPGROUP,
                                 .blocks_per_sm = 1,
                                 .row_threads = COLUMN_BLOCK / VECTOR_WIDTH,
                                 .row_vectors = columns / COLUMN_BLOCK},
                                {.across = across, .down = down}};
         candidate.tiling.tile[task->channel] = columns;
-        for (int products = (int)min64(2 * MAX_SUMS / columns, MAX_PRODUCTS); products;
-             products--) {
+        for (int products = most_products(choice, columns, whole_rows); products; products--) {
             candidate.tiles.products = products;
             try_shapes(choice, candidate, false);
             try_shapes(choice, candidate, true);
@@ -162,7 +169,7 @@ static Choice start_choice(const Plan *plan, const Task *task) {
         bool multiplied = *read == task->node.operands[CONTRACT_INPUT] ||
                           *read == task->node.operands[CONTRACT_WEIGHT];
         Vars vars = access_vars(*read);
-        choice.loads |= !multiplied && has_var(vars, task->channel) &&
+        choice.loads += !multiplied && has_var(vars, task->channel) &&
                         has_var(vars, last_var(task_row_vars(task)));
     }
     return choice;
