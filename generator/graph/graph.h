@@ -55,10 +55,11 @@ struct Tensor {
     const char *noun; /* what kernels call it, if its op has a word: "mean" */
     const Origin *origin;
     Node *producer;
-    Phase phase;             /* of an input or output: the call that takes it */
-    bool sharded;            /* an input or output of which each rank holds a part */
-    bool any_shape;          /* a weight that matches any stored shape with as many elements */
-    bool untrained;          /* a weight that gets no gradient: running statistics */
+    char vector_axis; /* not 0: it has no C, and is a view of a tensor that has C for this axis */
+    Phase phase;      /* of an input or output: the call that takes it */
+    bool sharded;     /* an input or output of which each rank holds a part */
+    bool any_shape;   /* a weight that matches any stored shape with as many elements */
+    bool untrained;   /* a weight that gets no gradient: running statistics */
     const double *values;    /* of a constant */
     const char **other_keys; /* of a weight: NULL, or its key in each other naming and then NULL */
     Tensor *gradient_of;     /* of an input or output of PHASE_BACKWARD */

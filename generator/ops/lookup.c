@@ -81,11 +81,9 @@ static Tensor *lower_embedding(Layer *layer) {
 }
 
 static Tensor *with_letter(const Layer *layer, Tensor *tensor, char old, char letter) {
-    Shape shape = tensor->shape;
-    if (shape_find(&shape, old) < 0)
-        return tensor;
-    shape.axes[shape_find(&shape, old)] = letter;
-    return view_renamed(layer->tape, tensor, shape.axes);
+    Shape shape = shape_renamed(&tensor->shape, old, letter);
+    return shapes_equal(&shape, &tensor->shape) ? tensor
+                                                : view_renamed(layer->tape, tensor, shape.axes);
 }
 
 static Tensor *lower_select(Layer *layer) {
@@ -104,7 +102,7 @@ static Tensor *lower_select(Layer *layer) {
         return look_up(layer, &lookup, &shape);
     lookup.table = with_letter(layer, lookup.table, 'C', SCATTERED);
     lookup.index = with_letter(layer, index, 'C', SCATTERED);
-    shape.axes[shape_find(&shape, 'C')] = SCATTERED;
+    shape = shape_renamed(&shape, 'C', SCATTERED);
     return with_letter(layer, look_up(layer, &lookup, &shape), SCATTERED, 'C');
 }
 

@@ -56,9 +56,9 @@ static Tensor *lower(Layer *layer) {
     const Shape *shape = &layer->x->shape;
     if (shape_find(shape, 'C') >= 0 || letter != shape->axes[shape->rank - 1])
         return apply(layer, layer->x, letter);
-    const char *as_rows = format(layer->cx, "%.*sC", shape->rank - 1, shape->axes);
-    Tensor *rows = apply(layer, view_renamed(layer->tape, layer->x, as_rows), 'C');
-    return view_renamed(layer->tape, rows, shape->axes);
+    Shape rows = shape_renamed(shape, letter, 'C');
+    return view_vectors_as(
+        layer->tape, apply(layer, view_renamed(layer->tape, layer->x, rows.axes), 'C'), letter);
 }
 
 static const Key keys[] = {DIM_KEY, {0}};

@@ -43,6 +43,16 @@ static int64_t operand_bytes(const Plan *plan, const Step *step, const Access *a
     return min64(whole, before + after);
 }
 
+/* A look-up touches no more of its table than it picks. */
+static int64_t most_bytes_read(const Node *node, const Access *read, const Span *vars) {
+    if (node->fold != FOLD_PICK || !has_var(access_vars(read), depth_var(node)))
+        return INT64_MAX;
+    int64_t bytes = dtype_bytes(read->tensor->dtype);
+    FOR_EACH_VAR (var, free_vars(node))
+        bytes *= span_length(vars[var]);
+    return bytes;
+}
+
 static Cost launch_cost(const Plan *plan, const Step *step, Coordinates rank, Span chunk) {
     const Task *task = step->task;
     const Node *node = &task->node;
@@ -58,7 +68,8 @@ static Cost launch_cost(const Plan *plan, const Step *step, Coordinates rank, Sp
     }
     Cost cost = {.launches = 1, .flops = llround(points * task_flops_per_point(task))};
     FOR_EACH (read, task->reads)
-        cost.bytes_moved += operand_bytes(plan, step, *read, vars, hole);
+        cost.bytes_moved +=
+            min64(operand_bytes(plan, step, *read, vars, hole), most_bytes_read(node, *read, vars));
     for (int i = 0; i < node->store_count; i++)
         cost.bytes_moved += operand_bytes(plan, step, node->stores[i].access, vars, hole);
     return cost;

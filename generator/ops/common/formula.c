@@ -13,6 +13,13 @@ Shape shape_resized(const Shape *shape, char letter, int64_t size) {
     return resized;
 }
 
+Shape shape_renamed(const Shape *shape, char old, char letter) {
+    Shape renamed = *shape;
+    if (shape_find(shape, old) >= 0)
+        renamed.axes[shape_find(shape, old)] = letter;
+    return renamed;
+}
+
 Shape shape_without(const Shape *shape, const char *letters) {
     Shape rest = {0};
     for (int axis = 0; axis < shape->rank; axis++)

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "ops/common/view.h"
+
 typedef struct {
     Shape shape;
     const Expr *value;
@@ -142,8 +144,22 @@ static void pointwise_adjoint(Tape *tape, const void *data, Tensor *gradient) {
     }
 }
 
+/* The axis to take as vectors where there is no C, as after a matmul; or 0. */
+static char find_vector_axis(Context *cx, const Shape *shape, const Expr *value) {
+    ExprList parts = {0};
+    if (shape_find(shape, 'C') < 0)
+        expr_collect(cx, value, &parts);
+    FOR_EACH (part, parts)
+        if ((*part)->access && (*part)->access->tensor->vector_axis)
+            return (*part)->access->tensor->vector_axis;
+    return 0;
+}
+
 Tensor *pointwise(Tape *tape, const Shape *shape, DType dtype, const Expr *value) {
     Pointwise step = {*shape, value};
-    Tensor *result = store_map(tape->graph, shape, dtype, value);
+    char vector = find_vector_axis(tape->graph->cx, shape, value);
+    Shape stored = shape_renamed(shape, vector, 'C');
+    Tensor *result = store_map(tape->graph, &stored, dtype, value);
+    result = vector ? view_vectors_as(tape, result, vector) : result;
     return tape_record(tape, result, pointwise_adjoint, &step, sizeof step);
 }

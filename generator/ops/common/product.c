@@ -45,9 +45,8 @@ static char choose_vector_axis(const Shape *own) {
 
 /* The shape in which `vector` is C. */
 static Shape with_vector(const Shape *shape, char vector) {
-    Shape result = shape_without(shape, (char[]){vector, '\0'});
-    if (shape_find(&result, 'C') >= 0)
-        result.axes[shape_find(&result, 'C')] = SPARE;
+    Shape rest = shape_without(shape, (char[]){vector, '\0'});
+    Shape result = shape_renamed(&rest, 'C', SPARE);
     shape_append(&result, 'C', size_of(shape, vector));
     return result;
 }
@@ -195,7 +194,10 @@ Tensor *multiply(Graph *graph, Tensor *a, Tensor *b, const char *summed, const S
     } else {
         sums = contract(&product, column, dtype);
     }
-    return store_map(graph, shape, dtype, place_load(&place, sums));
+    Tensor *result = store_map(graph, shape, dtype, place_load(&place, sums));
+    if (shape_find(shape, 'C') < 0)
+        result->vector_axis = column;
+    return result;
 }
 
 Tensor *multiply_to(Graph *graph, Tensor *a, Tensor *b, const Shape *shape, DType dtype) {

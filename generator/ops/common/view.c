@@ -75,6 +75,13 @@ Tensor *view_renamed(Tape *tape, Tensor *source, const char *axes) {
     return view_apply(tape, &view);
 }
 
+Tensor *view_vectors_as(Tape *tape, Tensor *source, char letter) {
+    Shape shape = shape_renamed(&source->shape, 'C', letter);
+    Tensor *view = view_renamed(tape, source, shape.axes);
+    view->vector_axis = letter;
+    return view;
+}
+
 Tensor *view_reordered(Tape *tape, Tensor *source, const Shape *shape) {
     return shapes_equal(&source->shape, shape) ? source : view_regroup(tape, source, "", shape, "");
 }

@@ -36,6 +36,9 @@ Tensor *view_strided(Tape *tape, Tensor *source, char letter, int64_t start, int
 /* New letters for the same dimensions. */
 Tensor *view_renamed(Tape *tape, Tensor *source, const char *axes);
 
+/* Gives C another letter, and tells later pointwise steps that they can still take vectors. */
+Tensor *view_vectors_as(Tape *tape, Tensor *source, char letter);
+
 /* The axes meet by letter, and those of size 1 may come and go. */
 Tensor *view_reordered(Tape *tape, Tensor *source, const Shape *shape);
 
