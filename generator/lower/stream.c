@@ -136,6 +136,20 @@ static bool outruns_a_read(const Plan *plan, const Task *task) {
     return false;
 }
 
+/* Calls past the table repeat its positions, so a value must not grow with them. */
+static bool counts_positions(const Plan *plan, const Task *task) {
+    Span vars[MAX_VARS];
+    task_ranges(plan, task, vars);
+    vars[task->stream.var] = (Span){INT64_C(1) << 56, (INT64_C(1) << 56) + 1};
+    ExprList exprs = task_exprs(plan->cx, task);
+    FOR_EACH (expr, exprs) {
+        Span values = (*expr)->index ? index_range((*expr)->index, vars) : (Span){0};
+        if (values.lo < INT32_MIN || values.hi > INT32_MAX)
+            return true;
+    }
+    return false;
+}
+
 static void classify(Timer *timer, Task *task) {
     Plan *plan = timer->plan;
     Timing timing = {.rate = {0, 1}};
@@ -163,7 +177,8 @@ static void classify(Timer *timer, Task *task) {
             plan->graph.stream.endless = false;
         *timing_of(timer, store) = timing;
     }
-    plan->graph.stream.endless &= !outruns_a_read(plan, task);
+    plan->graph.stream.endless &=
+        !outruns_a_read(plan, task) && !(endless && counts_positions(plan, task));
 }
 
 static int64_t latest(const Timing *timing) {
@@ -248,6 +263,10 @@ static bool is_steady(const Timer *timer, const Task *task) {
         if (source->stream.endless)
             *wanted = min64(*wanted, index_range((*read)->index[source->stream.axis], vars).lo);
     }
+    ExprList exprs = task_exprs(timer->plan->cx, task);
+    FOR_EACH (expr, exprs)
+        if ((*expr)->index && !is_settled((*expr)->index, vars, task->stream.var))
+            return false;
     return known > 0;
 }
 

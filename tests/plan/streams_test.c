@@ -48,6 +48,23 @@ static void test_a_warm_up_may_take_thousands_of_calls(void **state) {
                      4001);
 }
 
+static void test_only_values_that_count_positions_end_a_stream(void **state) {
+    static const struct {
+        const char *layer;
+        bool endless;
+    } cases[] = {
+        {"{op: formula, value: x + position(T)}", false},
+        {"{op: formula, value: x + position(W)}", true},
+        {"{name: n, op: group_norm, num_groups: 2, segments: {T: [3, 2]}}", true},
+        {"{op: slice, dim: T, start: 1, step: 3}", true},
+        {"{name: k, op: rename, axes: TLC}, {op: matmul, from: [x, k]}", true},
+        {"{op: index_select, from: [x, x], dim: W}", true},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        assert_int_equal(plan_stream(*state, 3, 2, 9, cases[i].layer)->graph.stream.endless,
+                         cases[i].endless);
+}
+
 static void test_a_branch_may_be_empty_at_first(void **state) {
     Plan *plan =
         plan_stream(*state, 1, 1, 9, "{op: slice, dim: T, start: 5}, {name: late, op: linear}");
@@ -137,6 +154,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_strides_make_a_cycle),
         SPEC_TEST(test_a_warm_up_may_take_thousands_of_calls),
+        SPEC_TEST(test_only_values_that_count_positions_end_a_stream),
         SPEC_TEST(test_a_branch_may_be_empty_at_first),
         SPEC_TEST(test_layers_share_rings),
         SPEC_TEST(test_a_first_frame_that_stays_in_use_is_stored_apart),

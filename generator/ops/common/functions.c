@@ -44,8 +44,9 @@ const Expr *power_of(Context *cx, const Expr *x, const Expr *exponent) {
 const Expr *remainder_of(Context *cx, const Expr *x, const Expr *divisor) {
     const Expr *zero = expr_const(cx, 0);
     const Expr *rest = expr_binary(cx, EXPR_FMOD, x, divisor);
-    const Expr *opposed =
-        expr_select(cx, less(cx, divisor, zero), less(cx, zero, rest), less(cx, rest, zero));
+    const Expr *opposed = less(cx, rest, zero);
+    if (divisor->kind != EXPR_CONST || divisor->value < 0)
+        opposed = expr_select(cx, less(cx, divisor, zero), less(cx, zero, rest), opposed);
     return expr_select(cx, opposed, plus(cx, rest, divisor), rest);
 }
 
