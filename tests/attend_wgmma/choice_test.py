@@ -1,4 +1,4 @@
-"""Which attention runs on wgmma."""
+"""Which attention runs on wgmma, and what it is said to cost."""
 
 import json
 
@@ -37,6 +37,13 @@ class Choice(Case):
             sequence(200, 200, 96),
             sequence(200, 64, 128),
             sequence(200, 200, 128, options="scale: -1"),
+            sequence(200, 200, 128, options="window: 9"),
+            *(
+                sequence(200, 200, 128, options=f"{key}: extra").replace(
+                    "inputs:", f"inputs:\n  extra: {{axes: {axes}, shape: [1, 200]}}"
+                )
+                for key, axes in (("key_mask", "NS"), ("bias", "NL"), ("lengths", "NB"))
+            ),
             plain.replace(
                 "v: {axes: NSC, shape: [1, 200, 128]", "v: {axes: NSC, shape: [1, 200, 64]"
             ),
@@ -46,6 +53,19 @@ class Choice(Case):
     def test_wide_heads_have_only_a_forward_pass(self):
         families = self.families(sequence(200, 200, 512), HOPPER, "--dtype=f16", "--backward")
         self.assertEqual(families, ["attend_wgmma", "attend", "attend"])
+
+    def test_costs_meet_the_trial_kernels(self):
+        """Their milliseconds on an H100: forward, query gradient and key gradient."""
+        for tokens, size, heads, timed, error in (
+            (32760, 128, 12, [9.6095, 13.3215, 19.8469], 0.01),
+            (16384, 64, 16, [2.1506], 0.01),
+            (901, 128, 2, [0.0173, 0.0198, 0.0290], 0.1),
+        ):
+            spec = self.write("model.yaml", sequence(tokens, tokens, size, heads, heads))
+            flags = ["--backward"] if len(timed) > 1 else []
+            steps = self.attention(spec, HOPPER, "--dtype=bf16", *flags)
+            for step, milliseconds in zip(steps, timed, strict=True):
+                self.assertAlmostEqual(1e3 * step["launch_seconds"] / milliseconds, 1, delta=error)
 
 
 if __name__ == "__main__":
