@@ -1,9 +1,8 @@
 """The kernels of the decoders' largest layers, against the trial kernels that ran on an H100."""
 
 from assembly import AssemblyCase
-from layers import GROUP_NORM, NORM, RESIDUAL, trial
-
 from harness import HAVE_CUDA, main
+from layers import GROUP_NORM, NORM, RESIDUAL, trial
 
 # Instructions in the trials' main loops under CUDA 13.0, by the number of wgmma among them.
 TRIALS = {"contract": {18: 109, 27: 119, 36: 172}, "correlate": {24: 237}}

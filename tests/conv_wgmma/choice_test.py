@@ -2,9 +2,8 @@
 
 import json
 
-from layers import HOPPER, NORM, RESIDUAL, convolution, trial
-
 from harness import SOURCE, Case, main
+from layers import HOPPER, NORM, RESIDUAL, convolution, trial
 
 # Milliseconds of the best trial kernel on an H100, for the arguments of trial().
 MEASURED = {

@@ -4,9 +4,8 @@ import json
 import math
 import random
 
-from layers import GROUP_NORM, HOPPER, NORM, RESIDUAL, convolution
-
 from harness import Case, Tensor, load, main, small_integers
+from layers import GROUP_NORM, HOPPER, NORM, RESIDUAL, convolution
 
 BOTH = {"contract_wgmma", "correlate_wgmma"}
 FORWARD = {"contract_wgmma"}

@@ -81,8 +81,9 @@ typedef enum {
     SP_ACCUMULATE,  /* int: whether weight gradients are added to what the caller holds */
     SP_TILES, /* int: how many there are. Such a kernel gets a block for each multiprocessor. */
 
-    /* A tensor map of the operand whose pointer came last follows the fields that give its dims,
-     * fastest first. Each of those is an int: the position along `dim` at which the map starts. */
+    /* A tensor map of the 16-bit operand whose pointer came last follows the fields that give its
+     * dims, fastest first. Each of those is an int: the position along `dim` at which the map
+     * starts. */
     SP_MAP_HELD,  /* a dim for all that this rank holds */
     SP_MAP_LOOP,  /* the second dim spans the range of variable `of`; several are flattened */
     SP_TENSOR_MAP /* sp_tensor_map: a box has `of` swizzled rows of 128 bytes */

@@ -62,7 +62,7 @@ static sp_loop counted_loop(const sp_launch *launch, int var) {
 
 /* What an operand's pointer leaves for the fields that follow it. */
 typedef struct {
-    const sp_buffer *buffer;
+    int number;
     sp_view view;
     sp_boxed_tensor boxed; /* the dims of its next tensor map, so far */
     int64_t skipped;       /* elements from the view's base to that map's start */
@@ -77,7 +77,8 @@ static int add_map_dim(const sp_launch *launch, sp_field field, last_operand *op
         first = launch->loops[field.of].lo;
         length = length_of(launch->loops[field.of]);
     } else {
-        sp_find_held(launch->call, operand->buffer, field.dim, &first, &length);
+        sp_find_held(launch->call, launch->step->operands[operand->number], field.dim, &first,
+                     &length);
     }
     operand->skipped += first * operand->view.stride[field.dim];
     if (field.kind == SP_MAP_LOOP && boxed->dims == 2) {
@@ -92,14 +93,13 @@ static int add_map_dim(const sp_launch *launch, sp_field field, last_operand *op
 
 /* The driver takes no empty tensor, and no kernel copies from one. */
 static sp_status append_map(int rows, last_operand *operand, sp_arguments *arguments) {
-    enum { ROW_BYTES = 128 };
-    size_t element_bytes = sp_dtype_bytes(operand->buffer->dtype);
+    enum { ELEMENT_BYTES = 2, ROW_BYTES = 128 };
     sp_boxed_tensor boxed = operand->boxed;
-    boxed.data = (const void *)(operand->view.base + (uintptr_t)operand->skipped * element_bytes);
-    boxed.box[0] = (int)(ROW_BYTES / element_bytes);
+    boxed.data = (const void *)(operand->view.base + (uintptr_t)operand->skipped * ELEMENT_BYTES);
+    boxed.box[0] = ROW_BYTES / ELEMENT_BYTES;
     boxed.box[1] = rows;
     boxed.swizzle = SP_SWIZZLE_128;
-    *operand = (last_operand){.buffer = operand->buffer, .view = operand->view};
+    *operand = (last_operand){.number = operand->number, .view = operand->view};
 
     bool empty = false;
     for (int dim = 0; dim < boxed.dims; dim++)
@@ -119,8 +119,8 @@ static sp_status append_field(const sp_launch *launch, sp_field field, last_oper
     case SP_LOOP: APPEND(sp_loop, counted_loop(launch, field.of)); break;
     case SP_FLAT_TILES: APPEND(sp_divisor, sp_divisor_of(launch->flat_tiles)); break;
     case SP_POINTER:
-        operand->buffer = step->operands[field.of];
-        *view = sp_view_of(launch->call, operand->buffer);
+        operand->number = field.of;
+        *view = sp_view_of(launch->call, step->operands[field.of]);
         APPEND(uintptr_t, view->base);
         break;
     case SP_STRIDE: APPEND(int, (int)view->stride[field.dim]); break;
