@@ -15,6 +15,7 @@
     X(norm)                                                                                        \
     X(pad)                                                                                         \
     X(pool)                                                                                        \
+    X(rearrange)                                                                                   \
     X(reduce)                                                                                      \
     X(reshape)                                                                                     \
     X(rope)                                                                                        \

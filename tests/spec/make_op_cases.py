@@ -143,6 +143,12 @@ CASES = {
     "op: pad, padding: {H: [0, 3], W: [4, 0]}, padding_mode: replicate": F.pad(
         x, (4, 0, 0, 3), "replicate"
     ),
+    "op: rearrange, pattern: 'C(ab) H(hc) -> S(Nhb) W(Wa) C(c)', sizes: {b: 2, c: 3}": (
+        x.unflatten(2, (2, 3)).unflatten(1, (2, 2)).permute(0, 3, 2, 5, 1, 4).flatten(3, 4)
+    ).flatten(0, 2),
+    "op: rearrange, pattern: 'N C H W -> N T C(Cr) L(H) W', sizes: {r: 2}": (
+        x.repeat_interleave(2, 1)[:, None]
+    ),
     "op: depth_to_space, factor: {H: 2, W: 2}": F.pixel_shuffle(x, 2),
     "op: space_to_depth, factor: {H: 3}, order: HC": (
         x.unflatten(2, (2, 3)).permute(0, 3, 1, 2, 4).flatten(1, 2)

@@ -41,6 +41,8 @@ static const OpCase cases[] = {
     {"op: upsample, scale_factor: [2, 3], mode: bilinear", {2, 4, 12, 15}, -40.2719086587744},
     {"op: pad, padding: {H: [2, -1], W: 1}", {2, 4, 7, 7}, 4.21726905206972},
     {"op: pad, padding: {H: [0, 3], W: [4, 0]}, padding_mode: replicate", {2, 4, 9, 9}, -9.59173578724386},
+    {"op: rearrange, pattern: 'C(ab) H(hc) -> S(Nhb) W(Wa) C(c)', sizes: {b: 2, c: 3}", {8, 10, 3}, 6.78578909333369},
+    {"op: rearrange, pattern: 'N C H W -> N T C(Cr) L(H) W', sizes: {r: 2}", {2, 1, 8, 6, 5}, -3.60982729990965},
     {"op: depth_to_space, factor: {H: 2, W: 2}", {2, 1, 12, 10}, -1.63913032667606},
     {"op: space_to_depth, factor: {H: 3}, order: HC", {2, 12, 2, 5}, -17.0805811349196},
     {"op: group_norm, num_groups: 2", {2, 4, 6, 5}, 64.7019214166739},

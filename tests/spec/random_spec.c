@@ -19,6 +19,7 @@ static const char *const patterns[] = {
     "op: <max|avg>_pool2d, kernel_size: [#, #], stride: [#, <1|2>], padding: [<0|1>, 0]",
     "op: upsample, scale_factor: [<1|2|3>, <1|2>], mode: <nearest|linear>",
     "op: pad, padding: {<H|W|C>: [# - 1, # - 2]}, padding_mode: <zeros|replicate|reflect|circular>",
+    "op: rearrange, pattern: '<C(ca)|C(ac)> -> N C(c) <H(Ha) W|H(W) W(aH)>', sizes: {a: <1|2>}",
     "op: <depth_to_space|space_to_depth>, factor: {H: <2|3>, W: <1|2>}, order: <CHW|WHC>",
     "op: group_norm, num_groups: <1|2|C>, over: <HW|HW|H>, eps: 0.01",
     "op: <layer|rms>_norm, heads: <1|2>, eps: 0.01",
