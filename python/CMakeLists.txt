@@ -1,6 +1,7 @@
 # The package is laid out in the build tree too, so that PYTHONPATH=build/python finds it.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/spgen")
 file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/spgen" spgen/*.py)
+list(APPEND modules tracing)
 file(MAKE_DIRECTORY "${package}")
 foreach(module IN LISTS modules)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/spgen/${module}" "${package}/${module}" SYMBOLIC)

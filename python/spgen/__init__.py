@@ -8,9 +8,22 @@ from spgen._files import SPECS
 
 if TYPE_CHECKING:
     from spgen.model import Model, Spec, refresh, stats
+    from spgen.tracing.exporting import export
+    from spgen.tracing.traced import compile
     from spgen.vae import parallelize
 
-__all__ = ["SPECS", "ArgumentError", "Error", "Model", "Spec", "parallelize", "refresh", "stats"]
+__all__ = [
+    "SPECS",
+    "ArgumentError",
+    "Error",
+    "Model",
+    "Spec",
+    "compile",
+    "export",
+    "parallelize",
+    "refresh",
+    "stats",
+]
 
 # These need PyTorch, which the command does without.
 _MODULES = {
@@ -19,6 +32,8 @@ _MODULES = {
     "refresh": "model",
     "stats": "model",
     "parallelize": "vae",
+    "compile": "tracing.traced",
+    "export": "tracing.exporting",
 }
 
 

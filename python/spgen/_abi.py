@@ -27,6 +27,12 @@ CommId = ctypes.c_char * 128
 Progress = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_int, c_int)
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+ALL_DTYPES = (
+    *DTYPES,
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+    torch.bool,
+)
 DTYPE_NAMES = {torch.float32: b"f32", torch.float16: b"f16", torch.bfloat16: b"bf16"}
 INPUT, OUTPUT, OUTPUT_GRADIENT, INPUT_GRADIENT, WEIGHT_GRADIENT = range(5)
 OK, ERROR_ARGUMENT, ERROR_FILE, ERROR_WEIGHTS, ERROR_MEMORY, ERROR_CUDA = range(6)

@@ -1,4 +1,4 @@
-"""The `spgen` command, and its ranks on a GPU. Neither imports PyTorch."""
+"""The `spgen` command, and its ranks on a GPU. Only `spgen export` imports PyTorch."""
 
 import ctypes
 import importlib.util
@@ -19,6 +19,8 @@ def _restore_signals() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["export"]:  # the one command that needs PyTorch
+        sys.exit(importlib.import_module("spgen.tracing.command").main(sys.argv[2:]))
     _restore_signals()
     environment = os.environ | {"SPGEN_OWN_PYTHON": sys.executable}
     os.execve(_files.HOME / "bin/spgen", ["spgen", *sys.argv[1:]], environment)

@@ -2,6 +2,7 @@
 
 from ctypes import byref, c_bool, c_int64, c_void_p
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -35,7 +36,7 @@ def ports_of(c: _abi.Library, program: c_void_p) -> list[Port]:
             index,
             port.name.decode(),
             port.kind,
-            _abi.DTYPES[port.dtype],
+            _abi.ALL_DTYPES[port.dtype],
             port.axes.decode(),
             tuple(port.shape[: len(port.axes)]),
             port.stream_dim if port.stream_dim >= 0 else None,
@@ -44,16 +45,22 @@ def ports_of(c: _abi.Library, program: c_void_p) -> list[Port]:
     ]
 
 
-def _weights_of(c: _abi.Library, program: c_void_p) -> dict[str, int]:
-    """Their counts of elements."""
+class Weight(NamedTuple):
+    numel: int
+    dtype: torch.dtype
+
+
+def _weights_of(c: _abi.Library, program: c_void_p) -> dict[str, Weight]:
     signature = c.sp_program_signature(program).contents
     return {
-        weight.key.decode(): torch.Size(weight.shape[: weight.dims]).numel()
+        weight.key.decode(): Weight(
+            torch.Size(weight.shape[: weight.dims]).numel(), _abi.DTYPES[weight.dtype]
+        )
         for weight in signature.weights[: signature.weight_count]
     }
 
 
-def describe(options: _abi.GeneratorOptions) -> tuple[list[Port], dict[str, int]]:
+def describe(options: _abi.GeneratorOptions) -> tuple[list[Port], dict[str, Weight]]:
     """The ports and weights of a spec. It compiles nothing."""
     c, generated = simulator_library(), c_void_p()
     try:
@@ -160,9 +167,9 @@ class Plan:
     def set_weights(self, tensors: Tensors) -> None:
         """In all plans of the pool."""
         for key, tensor in tensors.items():
-            if tensor.numel() != self.weights[key]:
+            if tensor.numel() != self.weights[key].numel:
                 raise ArgumentError(f"the weight '{key}' has changed its shape")
-            values = as_port(tensor, self.ports[0].dtype, self.device.where)
+            values = as_port(tensor, self.weights[key].dtype, self.device.where)
             if values.dtype != tensor.dtype and (values.isinf().cpu() > tensor.isinf().cpu()).any():
                 raise ArgumentError(f"the weight '{key}' has values too large for {values.dtype}")
             self._enqueue("sp_model_set_weight", key.encode(), c_void_p(values.data_ptr()), False)

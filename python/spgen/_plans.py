@@ -2,7 +2,7 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -19,6 +19,7 @@ class Request:
 
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     trained: tuple[str, ...] | None = None  # the weights that get gradients; None: no backward pass
+    spec: str = ""  # a digest, where several specs share their weights
 
     def __str__(self) -> str:
         shapes = ", ".join(f"{name} {list(shape)}" for name, shape in self.shapes)
@@ -50,6 +51,12 @@ class Plans:
     def take(self, request: Request) -> None:
         """No other call finds the plan, until it is kept again."""
         del self._kept[request]
+
+    def keep_only(self, specs: Container[str], unused: Iterable[str]) -> None:
+        """Drops the plans of other specs, and stops watching the weights that only they had."""
+        for request in [request for request in self._kept if request.spec not in specs]:
+            self._alive.discard(self._kept.pop(request))
+        self.watch.drop(unused)
 
     def add(
         self, request: Request, options: Callable[[], _abi.GeneratorOptions], tensors: Tensors

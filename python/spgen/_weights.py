@@ -72,12 +72,19 @@ def lend(c: _abi.Library, tensors: Tensors) -> Iterator[c_void_p]:
     file = c.create("sp_tensor_file_create")
     try:
         for key, tensor in dense.items():
-            dtype, shape = _abi.DTYPES.index(tensor.dtype), _abi.Shape(*tensor.shape)
+            dtype, shape = _abi.ALL_DTYPES.index(tensor.dtype), _abi.Shape(*tensor.shape)
             described = _abi.Tensor(key.encode(), dtype, tensor.dim(), shape, tensor.data_ptr())
             c.sp_tensor_file_add(file, byref(described))
         yield file
     finally:
         c.sp_tensor_file_close(file)
+
+
+def save(tensors: Tensors, path: str | os.PathLike[str]) -> None:
+    """As safetensors."""
+    c = simulator_library()
+    with lend(c, {key: tensor.cpu() for key, tensor in tensors.items()}) as file:
+        c.sp_tensor_file_write(file, os.fsencode(path))
 
 
 def _stamp(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -118,6 +125,13 @@ class Watch:
 
     def forget(self) -> None:
         self._stamps = dict.fromkeys(self._stamps)
+
+    def keys(self) -> set[str]:
+        return set(self._stamps)
+
+    def drop(self, keys: Iterable[str]) -> None:
+        for key in self.keys().intersection(keys):
+            del self._stamps[key], self._samples[key]
 
     def changed(self, tensors: Tensors, sample: bool) -> dict[str, torch.Tensor]:
         watched = pick(tensors, self._stamps)

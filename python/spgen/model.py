@@ -116,6 +116,10 @@ class Model:
         first = next(chunks, None)
         return iter(()) if first is None else self._stream((), {**first, **named}, chunks)
 
+    def refresh(self) -> None:
+        if self._plans:
+            self._plans.watch.forget()
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plans": None, "_counts": Counter()}
 
@@ -154,18 +158,21 @@ class Model:
             raise ArgumentError(f"the inputs are {', '.join(names)}, but the call has {given}")
         inputs = {**dict(zip(names, args, strict=False)), **named}
         for name, tensor in inputs.items():
-            axes = self._inputs[name].axes
-            if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+            axes, floats = self._inputs[name].axes, self._inputs[name].dtype.is_floating_point
+            if not isinstance(tensor, Tensor) or tensor.is_floating_point() != floats:
                 what = getattr(tensor, "dtype", type(tensor).__name__)
-                raise ArgumentError(f"'{name}' must be a tensor of floats, not {what}")
+                kind = "floats" if floats else "whole numbers"
+                raise ArgumentError(f"'{name}' must be a tensor of {kind}, not {what}")
             if tensor.device != device.where:
                 raise ArgumentError(f"'{name}' is on {tensor.device}, and not on {device.where}")
             if tensor.dim() != len(axes):
                 raise ArgumentError(f"'{name}' must have the axes {axes}, not {list(tensor.shape)}")
         return {name: inputs[name] for name in names}
 
-    def _dtype_for(self, first: Tensor) -> torch.dtype:
-        kind = first.device.type
+    def _dtype_for(self, inputs: Tensors, weights: Tensors) -> torch.dtype:
+        given = chain(inputs.values(), weights.values())
+        first = next((each for each in given if each.is_floating_point()), torch.empty(0))
+        kind = next(iter(inputs.values())).device.type
         cast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         dtype = self.dtype or cast or first.dtype
         if dtype not in _abi.DTYPE_NAMES:
@@ -199,7 +206,7 @@ class Model:
                 inputs = self._bind(device, args, named)
                 tensors = _weights.tensors_of({} if self._weights is None else self._weights)
                 dtype, trained = again or (
-                    self._dtype_for(next(iter(inputs.values()))),
+                    self._dtype_for(inputs, tensors),
                     _trained(inputs, tensors) if gradients else None,
                 )
                 keeps = again or not self.recompute
@@ -211,6 +218,7 @@ class Model:
                 agreement.facts = {
                     "shapes": str(request),
                     "dtypes": str(dtype),
+                    "specs": request.spec.encode(),
                     "weights": plans.watch.digest(),
                 }
                 plan = plans.find(request)
@@ -384,5 +392,4 @@ def stats(thing: Model | torch.nn.Module) -> dict[str, int]:
 def refresh(thing: Model | torch.nn.Module) -> None:
     """Has the next call pack all weights again, after a change that it might not notice."""
     for model in _models_in(thing):
-        if model._plans:
-            model._plans.watch.forget()
+        model.refresh()

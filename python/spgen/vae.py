@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from spgen._errors import ArgumentError
 from spgen._files import SPECS
 from spgen.model import ChunkDim, Model
+from spgen.tracing.autoencoders import parallelize_by_tracing
+from spgen.tracing.traced import Options
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -212,6 +214,14 @@ class _Decoder(_Half):
         return result(sample=self.whole(z)) if return_dict else (self.whole(z),)
 
 
+def _shipped_specs(vae: nn.Module) -> _Specs:
+    kind = _kind_of(vae)
+    config = _Config(vae, kind)
+    specs = _READERS[kind.__name__](config)
+    config.require_the_rest_at_defaults()
+    return specs
+
+
 def parallelize(
     vae: Module,
     *,
@@ -221,10 +231,11 @@ def parallelize(
     checks: bool = True,
 ) -> Module:
     """In place: from now on `vae.encode` and `vae.decode` are collective, and run on all ranks."""
-    kind = _kind_of(vae)
-    config = _Config(vae, kind)
-    specs = _READERS[kind.__name__](config)
-    config.require_the_rest_at_defaults()
+    try:
+        specs = _shipped_specs(vae)
+    except ArgumentError:
+        parallelize_by_tracing(vae, Options(group, chunk_dim, max_plans, True, checks))
+        return vae
 
     def model(half: str, params: Mapping[str, Any]) -> Model:
         # Scripts often leave gradients on with no use for them, so a call keeps no activations.

@@ -78,15 +78,12 @@ class Autoencoders(Case):
             ]
             self.assert_gradients(*losses, [z])
 
-    def test_what_the_specs_do_not_cover_is_refused(self):
-        for saying, vae in {
-            "act_fn is 'relu'": sd(act_fn="relu"),
-            "attn_scales": wan(attn_scales=[1.0]),
-            "patch_size": wan(is_residual=True),
-            "not Linear": torch.nn.Linear(1, 1),
-        }.items():
-            with self.refused(saying):
-                spgen.parallelize(vae)
+    def test_what_the_specs_do_not_cover_is_traced(self):
+        self.compare(sd(act_fn="relu"), (1, 4, 5, 4), (1, 3, 11, 8))
+
+    def test_what_would_be_lost_is_refused(self):
+        with self.refused("not Linear"):
+            spgen.parallelize(torch.nn.Linear(1, 1))
         fast = spgen.parallelize(sd())
         fast.decoder.conv_in.padding_mode = "circular"
         with self.refused("decoder.conv_in has the padding_mode 'circular'"):

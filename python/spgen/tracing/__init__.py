@@ -1,0 +1,1 @@
+"""Turns a call of a PyTorch module into a spec. docs/tracing.md is the manual, and has a map."""

@@ -1,0 +1,15 @@
+"""From nodes to layers: a file for each family of ops."""
+
+from spgen.tracing.ops import attention, moving, norms, pointwise, products, reductions, windows
+from spgen.tracing.ops.table import TRANSLATORS
+
+__all__ = [
+    "TRANSLATORS",
+    "attention",
+    "moving",
+    "norms",
+    "pointwise",
+    "products",
+    "reductions",
+    "windows",
+]
