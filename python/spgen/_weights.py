@@ -126,11 +126,8 @@ class Watch:
     def forget(self) -> None:
         self._stamps = dict.fromkeys(self._stamps)
 
-    def keys(self) -> set[str]:
-        return set(self._stamps)
-
     def drop(self, keys: Iterable[str]) -> None:
-        for key in self.keys().intersection(keys):
+        for key in self._stamps.keys() & keys:
             del self._stamps[key], self._samples[key]
 
     def changed(self, tensors: Tensors, sample: bool) -> dict[str, torch.Tensor]:

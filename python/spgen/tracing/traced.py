@@ -92,7 +92,8 @@ class Traced:
         self._traces: OrderedDict[Hashable, _Trace] = OrderedDict()
         self._recipes: dict[str, str] = {}
         self._constants: dict[str, Tensor] = {}  # by recipe
-        self._sources = Watch()
+        self._sources = Watch()  # of the constants
+        self._kinds: list[object] = []  # the keys, shapes and dtypes of the module's tensors
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.module, self.method, self.options
@@ -114,7 +115,7 @@ class Traced:
         self._notice_changes(stored)
         kind = device.type
         autocast = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-        shapes = tuple((tensor.shape, tensor.dtype) for tensor in (*tensors, *stored.values()))
+        shapes = tuple((tensor.shape, tensor.dtype) for tensor in tensors)
         call = arguments.outline(), shapes, device, autocast
         signature = call, _settings(self.module)
         if signature not in self._traces:
@@ -140,9 +141,8 @@ class Traced:
         network = translation.network
         model = _Variant(self, write(network, "traced"), network.dtype) if network.outputs else None
         trace = self._traces[signature] = _Trace(translation, model)
-        self._sources.note(
-            {k: stored[k] for k in translation.assumed.union(*trace.sources.values())}
-        )
+        keys = translation.assumed.union(*trace.sources.values())
+        self._sources.note({key: stored[key] for key in keys})
         while len(self._traces) > self.options.max_plans:
             self._drop(next(iter(self._traces)))
 
@@ -159,7 +159,9 @@ class Traced:
             self._plans.keep_only({trace.model.digest for trace in traces if trace.model}, unused)
 
     def _notice_changes(self, stored: Mapping[str, Tensor]) -> None:
-        if not self._sources.keys() <= stored.keys():
+        kinds: list[object] = [(key, x.shape, x.dtype) for key, x in stored.items()]
+        if kinds != self._kinds:
+            self._kinds = kinds
             self.refresh()
         changed = self._sources.changed(stored, self.options.checks)
         if not changed:
