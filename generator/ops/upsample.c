@@ -134,11 +134,17 @@ static Band band_along(const Layer *layer, const Resize *resize, int axis) {
     return band;
 }
 
+/* As in PyTorch, only bicubic moves the positions of an axis whose size a factor leaves alone. */
+static bool changes_axis(const Layer *layer, const Resize *resize, int axis) {
+    return resize->sizes[axis] != size_of(&layer->x->shape, resize->over[axis]) ||
+           (resize->mode == CUBIC && !resize->aligned && resize->slopes[axis] != 1);
+}
+
 static Tensor *resize_by_bands(const Layer *layer, const Resize *resize) {
     Band bands[MAX_SPEC_AXES];
     int count = 0;
     for (int i = 0; resize->over[i]; i++)
-        if (resize->sizes[i] != size_of(&layer->x->shape, resize->over[i]))
+        if (changes_axis(layer, resize, i))
             bands[count++] = band_along(layer, resize, i);
     return bands_apply(layer, bands, count);
 }

@@ -263,6 +263,9 @@ CASES = {
         for mode in ("bilinear", "bicubic")
         for size in ((12, 10), (1, 4))
     },
+    "op: upsample, scale_factor: [2, 1.1], mode: bicubic": F.interpolate(
+        x, scale_factor=(2, 1.1), mode="bicubic"
+    ),
     # In f32, 41 * (6 / 82) falls short of 3.
     "op: upsample, size: [82, null]": x[
         :, :, F.interpolate(torch.arange(6.0)[None, None], 82)[0, 0].long()

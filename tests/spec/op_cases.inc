@@ -132,6 +132,7 @@ static const OpCase cases[] = {
     {"op: upsample, size: [1, 4], mode: bilinear, align_corners: true", {2, 4, 1, 4}, -1.5667647490921},
     {"op: upsample, size: [12, 10], mode: bicubic, align_corners: true", {2, 4, 12, 10}, -6.7395490413825},
     {"op: upsample, size: [1, 4], mode: bicubic, align_corners: true", {2, 4, 1, 4}, -1.40857332221214},
+    {"op: upsample, scale_factor: [2, 1.1], mode: bicubic", {2, 4, 12, 5}, 13.9779517729715},
     {"op: upsample, size: [82, null]", {2, 4, 82, 5}, 23.2175881411143},
     {"op: instance_norm", {2, 4, 6, 5}, -158.206568407277},
     {"op: instance_norm, affine: true", {2, 4, 6, 5}, 66.0858927060567},

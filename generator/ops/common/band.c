@@ -18,12 +18,16 @@ typedef struct {
     Tensor *x, *y;
 } Step;
 
+static _Noreturn void refuse_size(const Graph *graph, const Band *band) {
+    fail_at(graph->cx, graph->origin->at, graph->origin->use,
+            "resizing %c between %" PRId64 " and %" PRId64
+            " positions takes more than the limit of %d weights; a whole factor takes none",
+            band->letter, band->columns, band->rows, MAX_BAND_ENTRIES);
+}
+
 void band_add(const Layer *layer, Band *band, int64_t row, int64_t column, double weight) {
     if (band->entries.count == MAX_BAND_ENTRIES)
-        key_fail(layer->keys, "op",
-                 "resizing %c from %" PRId64 " to %" PRId64
-                 " positions takes more than the limit of %d weights; a whole factor takes none",
-                 band->letter, band->columns, band->rows, MAX_BAND_ENTRIES);
+        refuse_size(layer->graph, band);
     scope_spend(&layer->keys->scope, layer->origin->at, 1);
     if (weight != 0)
         PUSH(layer->cx, band->entries,
@@ -41,18 +45,24 @@ Band band_of_windows(const Layer *layer, char letter, int64_t rows) {
     return band;
 }
 
+static double drift(const Band *band, const Course *course) {
+    return fabs(band->slope - (double)course->top / (double)course->bottom) * (double)band->rows;
+}
+
 /* The best fraction for the slope that keeps every index an int, by continued fractions. */
 static Course approximate_slope(const Band *band) {
     double most_bottom = MAX_NUMERATOR / (band->slope * (double)band->rows + (double)band->columns);
     Course before = {.top = 1};
     Course best = {.top = (int64_t)band->slope, .bottom = 1};
     double rest = band->slope - floor(band->slope);
-    while (fabs(band->slope * (double)best.bottom - (double)best.top) > 1e-7) {
+    while (drift(band, &best) > 1e-7) {
         double digit = floor(1 / rest);
-        if (digit * (double)best.bottom + (double)before.bottom > most_bottom)
-            break;
-        Course next = {.top = (int64_t)digit * best.top + before.top,
-                       .bottom = (int64_t)digit * best.bottom + before.bottom};
+        double room = floor((most_bottom - (double)before.bottom) / (double)best.bottom);
+        int64_t taken = (int64_t)fmin(digit, room);
+        Course next = {.top = taken * best.top + before.top,
+                       .bottom = taken * best.bottom + before.bottom};
+        if (digit > room)
+            return taken > 0 && drift(band, &next) < drift(band, &best) ? next : best;
         rest = 1 / rest - digit;
         before = best;
         best = next;
@@ -78,6 +88,8 @@ static Course find_course(const Band *band) {
 
 static Tensor *tabulate(Graph *graph, const Band *band, const Course *course) {
     int64_t count = band->rows * course->taps;
+    if (count > MAX_BAND_ENTRIES)
+        refuse_size(graph, band);
     double *weights = NEW_ARRAY(graph->cx, double, count);
     FOR_EACH (entry, band->entries)
         weights[entry->row * course->taps + tap_of(course, entry)] += entry->weight;

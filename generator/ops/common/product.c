@@ -126,11 +126,12 @@ static Tensor *contract(const Product *product, char column, DType dtype) {
     Place in_rows = place_in(graph->cx, &shape);
     Place in_b = in_own_letters(&in_rows, column);
     const Index *depth = node_add_var(graph, node, 'i', shape_elements(&product->depth));
+    Vars of_matrix = depth->vars | place_get(&in_rows, 'C')->vars;
     place_set(&in_rows, 'C', depth);
     set_depth(&in_b, &product->depth, depth);
     node->operands[node->operand_count++] = place_access(&in_rows, rows);
     node->operands[node->operand_count++] = place_access(&in_b, product->b);
-    node->linear = !(access_vars(node->operands[CONTRACT_WEIGHT]) & vars_before(shape.rank - 1));
+    node->linear = !(access_vars(node->operands[CONTRACT_WEIGHT]) & ~of_matrix);
     return node_store(graph, node, dtype, expr_raw(graph->cx, 0));
 }
 
