@@ -169,11 +169,12 @@ static bool is_correlation(const Product *product) {
                max64(shape_elements(&product->rows), shape_elements(&product->columns));
 }
 
-/* The columns become the channels of the result, and are repacked. */
+/* The columns become the channels of the result, which suits a softmax over them. But they are also
+ * repacked, so they should not be far more than the rows. */
 static bool is_better_swapped(const Product *product) {
     return shape_find(&product->rows, 'C') >= 0 ||
            (shape_find(&product->columns, 'C') < 0 &&
-            shape_elements(&product->columns) > shape_elements(&product->rows));
+            shape_elements(&product->columns) > MIN_SIDE * shape_elements(&product->rows));
 }
 
 Tensor *multiply(Graph *graph, Tensor *a, Tensor *b, const char *summed, const Shape *shape,
