@@ -102,6 +102,19 @@ class Library(Case):
         self.assertEqual(self.calls(spec, "--ranks=3"), [])
         self.assert_same(self.outputs(spec, "--ranks=3"), self.outputs(spec, "--gemm=generated"))
 
+    def test_such_a_kernel_must_read_the_librarys_packing(self):
+        spec = self.prepare(PADDED)
+        self.assertNotIn("contract_wgmma", self.spgen("plan", spec, "--arch=sm_90a").stdout)
+        self.spgen(spec, "--arch=sm_90a", "-o", "out")
+
+    def test_other_dtypes_and_products_of_activations(self):
+        wider = self.write("wider.yaml", ONE_LAYER % "linear, dtype: bf16")
+        self.assertEqual(self.calls(wider, "--dtype=f16"), ["a"])
+        product = ONE_LAYER % "rename, axes: MLC" + "  - {name: b, op: flatten, over: ML, to: L}\n"
+        product += "  - {name: product, op: matmul, from: [x, b]}\n"
+        product = self.write("product.yaml", product)
+        self.assertEqual(self.calls(product, "--dtype=f16", "-Drows=512"), ["product"])
+
     def test_only_large_linear_layers_in_16_bits(self):
         linear = self.write("linear.yaml", ONE_LAYER % "linear")
         convolution = self.write("convolution.yaml", ONE_LAYER % "conv1d, kernel_size: 1")

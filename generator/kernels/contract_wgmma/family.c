@@ -1,10 +1,11 @@
 #include "kernels/contract_wgmma/contract_wgmma.h"
 
 /* A hint cuts channels where it likes, and a stage's weights cannot be cut. With very few output
- * channels, most of a product would be padding. */
+ * channels, most of a product would be padding. A task that the library has given up keeps the
+ * library's packing, which these kernels cannot read. */
 static bool applies(const Plan *plan, const Task *task) {
     const Node *node = &task->node;
-    if (node->kind != NODE_CONTRACT || !takes_wgmma(plan, task))
+    if (node->kind != NODE_CONTRACT || !takes_wgmma(plan, task) || task->packing.done)
         return false;
     const Access *weight = node->operands[CONTRACT_WEIGHT];
     bool packed_at_load =

@@ -41,6 +41,7 @@ static bool takes_epilogue(const Plan *plan, const Task *producer, const Task *m
         return false;
     return result->tensor->dtype == DTYPE_F32 ||
            (store->value->kind == EXPR_LOAD && result->readers == 1 &&
+            store->access->tensor->dtype == result->tensor->dtype &&
             access_pattern(store->access, map->channel) == VECTOR_CONTIGUOUS);
 }
 
