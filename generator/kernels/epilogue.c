@@ -254,10 +254,11 @@ const char *kernel_epilogue_in_place(Kernel *kernel, const char *element) {
     kernel->all_live = true;
     FOR_EACH (entry, stored.exprs) {
         const Expr *expr = *entry;
-        if (expr == trunk && expr->kind != EXPR_RAW)
+        bool raw = expr->kind == EXPR_RAW;
+        if (expr == trunk && !raw)
             text_add(&row_values, for_vectors(kernel, scope_elements(&scope, entry, 1,
                                                                      replace_element, element)));
-        if (expr == trunk || expr->kind == EXPR_RAW)
+        if (expr == trunk || raw)
             PUSH(kernel->cx, scope.known, (Known){expr, element});
         else
             text_add(&row_values, write_row_value(&scope, &stored.exprs, expr, ""));
