@@ -107,13 +107,13 @@ static inline bool stores_scores(const Node *node) {
 }
 
 /* Whether each query sees a range of keys that may start after the first. */
-static inline bool attends_in_band(const Node *node) {
+static inline bool attends_in_range(const Node *node) {
     return node->attention.window.run || attend_extra(node, EXTRA_FROM);
 }
 
 /* Whether attention has no bias, and no mask but perhaps a causal one. */
 static inline bool attends_plainly(const Node *node) {
-    return !attends_in_band(node) && !attend_extra(node, EXTRA_BIAS) &&
+    return !attends_in_range(node) && !attend_extra(node, EXTRA_BIAS) &&
            !attend_extra(node, EXTRA_KEY_MASK);
 }
 

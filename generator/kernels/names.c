@@ -98,7 +98,7 @@ static const char *read_noun(const Task *task, const Access *read) {
 }
 
 static const char *main_noun(const Node *node, int operand) {
-    static const char *const extras[EXTRA_COUNT] = {"bias", "key_mask", "band_from", "band_to"};
+    static const char *const extras[EXTRA_COUNT] = {"bias", "key_mask", "range_from", "range_to"};
     static const char *const nouns[][MAX_MAIN_OPERANDS] = {
         [NODE_CONTRACT] = {"input", "weight"},
         [NODE_CORRELATE] = {"gradient", "input"},

@@ -67,7 +67,7 @@ static void order_sequence(Context *cx, Node *node) {
 void import_nodes(Plan *plan) {
     FOR_EACH (node, plan->graph.nodes) {
         Task *task = task_from_node(plan, *node);
-        if (task->node.attention.causal_run || attends_in_band(&task->node))
+        if (task->node.attention.causal_run || attends_in_range(&task->node))
             order_sequence(plan->cx, &task->node);
         if (task->node.origin)
             PUSH(plan->cx, task->layers, task->node.origin);

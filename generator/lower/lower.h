@@ -12,7 +12,7 @@ void time_stream(Plan *plan);
 void fuse_tasks(Plan *plan);
 void settle_stream(Plan *plan);
 void copy_fleeting_inputs(Plan *plan);
-void pack_weights(Plan *plan);
 void transpose_biases(Plan *plan);
+void pack_weights(Plan *plan);
 
 #endif

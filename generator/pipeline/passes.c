@@ -20,8 +20,8 @@ static const struct {
     PASS(fuse_tasks),
     PASS(settle_stream),
     PASS(copy_fleeting_inputs),
-    PASS(pack_weights),
     PASS(transpose_biases),
+    PASS(pack_weights),
 
     /* place/ */
     PASS(place_tasks),

@@ -169,6 +169,12 @@ CASES = {
         s, text[None], wide, 4, 2, scale=0.3
     ),
     "op: attention, from: [x, x, x], heads: 2, causal: H": attend_by_row(x),
+    "op: attention, from: [s, s, s], heads: 2, window: [2, 1]": attend(
+        s, s, s, 2, 2, attn_mask=torch.ones(5, 5, dtype=torch.bool).triu(-2).tril(1)
+    ),
+    "op: attention, from: [s, text, wide], heads: 4, kv_heads: 2, bias: text": attend(
+        s, text[None], wide, 4, 2, attn_mask=text.T[:, None]
+    ),
     "op: rope, from: [s, cos, sin]": rope(lambda h: torch.cat([-h[..., 2:], h[..., :2]], -1)),
     "op: rope, from: [s, cos, sin], interleaved: true": rope(
         lambda h: torch.stack([-h[..., 1::2], h[..., ::2]], -1).flatten(-2)

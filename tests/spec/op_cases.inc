@@ -53,6 +53,8 @@ static const OpCase cases[] = {
     {"op: attention, from: [s, s, s], heads: 2, causal: true", {2, 5, 8}, -21.0148691127642},
     {"op: attention, from: [s, text, wide], heads: 4, kv_heads: 2, scale: 0.3", {2, 5, 12}, 3.44189303701368},
     {"op: attention, from: [x, x, x], heads: 2, causal: H", {2, 4, 6, 5}, -48.6041133111461},
+    {"op: attention, from: [s, s, s], heads: 2, window: [2, 1]", {2, 5, 8}, -20.503265515762},
+    {"op: attention, from: [s, text, wide], heads: 4, kv_heads: 2, bias: text", {2, 5, 12}, 6.68597314632211},
     {"op: rope, from: [s, cos, sin]", {2, 5, 8}, 10.6412607097012},
     {"op: rope, from: [s, cos, sin], interleaved: true", {2, 5, 8}, 5.02254589611035},
     {"op: add, from: [gate, x, x, x, x, x, x, x, x, x]", {2, 4, 6, 5}, -1062.74034501895},

@@ -51,7 +51,7 @@ static void describe_window(Kernel *kernel) {
 void describe_mask(Kernel *kernel, int tokens_in_tile) {
     const Node *node = &kernel->task->node;
     int64_t run = node->attention.causal_run;
-    bool bounded = run || attends_in_band(node);
+    bool bounded = run || attends_in_range(node);
     bool ragged = node->attention.pass != ATTEND_KEY_GRADIENT && !keeps_seen_keys(node) &&
                   !has_whole_tiles(kernel->task, tokens_in_tile);
     kernel_trait(kernel, "causal", run != 0);
@@ -105,13 +105,14 @@ static const char *edge_of(Kernel *kernel, bool stop) {
     Bindings *bindings = &kernel->bindings;
     bool of_keys = node->attention.pass == ATTEND_KEY_GRADIENT;
     bool by_causal = node->attention.causal_run && stop != of_keys;
-    const Access *band = attend_extra(node, stop ? EXTRA_TO : EXTRA_FROM);
-    if (!by_causal && !attends_in_band(node))
+    const Access *packed = attend_extra(node, stop ? EXTRA_TO : EXTRA_FROM);
+    if (!by_causal && !attends_in_range(node))
         return "";
     bind_number(bindings, "stop", stop);
     bind_number(bindings, "by_causal", by_causal);
     bind_text(bindings, "reach", argument(kernel, stop ? MASK_AFTER : MASK_BEFORE));
-    bind_text(bindings, "band", band ? kernel_reference(kernel, band, &kernel->point).address : "");
+    bind_text(bindings, "packed",
+              packed ? kernel_reference(kernel, packed, &kernel->point).address : "");
     return render_part("attend/mask.cu.in", "edge", bindings);
 }
 

@@ -42,6 +42,8 @@ static int longest_tile(const Task *task) {
     int64_t width = task->node.vars[task->channel].size;
     if (task->node.attention.pass != ATTEND_FORWARD || task->node.dtype == DTYPE_F32)
         return 32;
+    if (attend_extra(&task->node, EXTRA_BIAS) && width > WARP_CHANNELS / 2)
+        return 32; /* the bias is loaded early, into as many registers again */
     return width > 96 && width <= WARP_CHANNELS / 2 ? 48 : 64;
 }
 

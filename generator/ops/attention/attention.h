@@ -18,7 +18,7 @@ typedef struct {
 /* For each token of one side, the range of the other side's that lie in its packed sequence. */
 typedef struct {
     Tensor *from, *to;
-} Band;
+} Ranges;
 
 typedef struct {
     Tensor *q, *k, *v;
@@ -27,7 +27,7 @@ typedef struct {
     int64_t heads, kv_heads;
     Attention settings;
     Overlay bias, key_mask;
-    Band bands[2];             /* by Side */
+    Ranges ranges[2];          /* by Side */
     Tensor *result, *log_sums; /* by head */
 } Attend;
 
@@ -39,7 +39,7 @@ static inline int64_t head_size(const Tensor *tensor, int64_t heads) {
 void read_masks(const Layer *layer, Attend *attend);
 const Access *overlay_access(const Overlay *overlay, const Place *query, const Place *key);
 
-/* packing.c: sets the bands, if the layer has `lengths`. */
+/* packing.c: sets the ranges, if the layer has `lengths`. */
 void read_packing(const Layer *layer, Attend *attend);
 
 /* nodes.c: sets the result, and records its adjoint. */

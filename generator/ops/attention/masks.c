@@ -124,11 +124,11 @@ static bool has_axis(const Tensor *tensor, char letter) {
 /* Keys or values with 0 for their padding, since a weight of 0 would not get rid of a NaN. */
 static Tensor *clear_padding(Tape *tape, const Attend *attend, Tensor *tokens) {
     Context *cx = tape->graph->cx;
-    Band band = attend->bands[SIDE_KEYS];
+    Ranges ranges = attend->ranges[SIDE_KEYS];
     Shape shape = tokens->shape;
     for (int i = 0; i < attend->batch.rank; i++) {
         char letter = attend->batch.axes[i];
-        if (!has_axis(attend->key_mask.tensor, letter) && !has_axis(band.from, letter))
+        if (!has_axis(attend->key_mask.tensor, letter) && !has_axis(ranges.from, letter))
             continue;
         if (shape_find(&shape, letter) < 0)
             shape_append(&shape, letter, 1);
@@ -140,11 +140,11 @@ static Tensor *clear_padding(Tape *tape, const Attend *attend, Tensor *tokens) {
     if (attend->key_mask.tensor)
         value = expr_select(cx, expr_load(cx, overlay_access(&attend->key_mask, &place, &place), 0),
                             value, zero);
-    if (band.from)
-        value = expr_select(
-            cx,
-            expr_binary(cx, EXPR_LESS, place_load(&place, band.from), place_load(&place, band.to)),
-            value, zero);
+    if (ranges.from)
+        value = expr_select(cx,
+                            expr_binary(cx, EXPR_LESS, place_load(&place, ranges.from),
+                                        place_load(&place, ranges.to)),
+                            value, zero);
     return pointwise(tape, &shape, tape->graph->dtype, value);
 }
 
@@ -159,7 +159,7 @@ void read_masks(const Layer *layer, Attend *attend) {
                  "for the gradient of 'bias', the batch and the tokens of both sides pass the "
                  "limit of %d axes",
                  MAX_SPEC_AXES);
-    if (!attend->key_mask.tensor && !attend->bands[SIDE_KEYS].from)
+    if (!attend->key_mask.tensor && !attend->ranges[SIDE_KEYS].from)
         return;
     bool same = attend->v == attend->k;
     attend->k = clear_padding(layer->tape, attend, attend->k);

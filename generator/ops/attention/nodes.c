@@ -46,14 +46,14 @@ static void add_extra(Node *node, AttendExtra extra, const Access *access) {
 
 static void add_extras(Node *node, const Attend *attend, const Place *query, const Place *key) {
     bool of_keys = node->attention.pass == ATTEND_KEY_GRADIENT;
-    Band band = attend->bands[of_keys ? SIDE_KEYS : SIDE_QUERIES];
+    Ranges ranges = attend->ranges[of_keys ? SIDE_KEYS : SIDE_QUERIES];
     if (attend->bias.tensor)
         add_extra(node, EXTRA_BIAS, overlay_access(&attend->bias, query, key));
     if (attend->key_mask.tensor)
         add_extra(node, EXTRA_KEY_MASK, overlay_access(&attend->key_mask, query, key));
-    if (band.from) {
-        add_extra(node, EXTRA_FROM, place_access(of_keys ? key : query, band.from));
-        add_extra(node, EXTRA_TO, place_access(of_keys ? key : query, band.to));
+    if (ranges.from) {
+        add_extra(node, EXTRA_FROM, place_access(of_keys ? key : query, ranges.from));
+        add_extra(node, EXTRA_TO, place_access(of_keys ? key : query, ranges.to));
     }
 }
 

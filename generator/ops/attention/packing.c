@@ -76,8 +76,8 @@ static Tensor *find_ends(const Layer *layer, const Attend *attend, const char *k
 
 /* A token's range starts where the last sequence before its own ends on the other side, and stops
  * where its own does. Past the last sequence, both are the other side's last end. */
-static Band find_band(Graph *graph, const Attend *attend, const Shape *tokens, Tensor *own_ends,
-                      Tensor *other_ends) {
+static Ranges find_ranges(Graph *graph, const Attend *attend, const Shape *tokens, Tensor *own_ends,
+                          Tensor *other_ends) {
     Context *cx = graph->cx;
     Shape shape = batch_of(attend, &own_ends->shape, &other_ends->shape);
     const Index *position = index_const(cx, 0);
@@ -98,11 +98,11 @@ static Band find_band(Graph *graph, const Attend *attend, const Shape *tokens, T
             expr_binary(cx, EXPR_LESS, expr_index(cx, position), place_load(&place, own_ends));
         const Expr *term = expr_select(cx, ahead, expr_const(cx, 0), other_end);
         bounds[i] = node_store(graph, node, DTYPE_F32, node_fold(cx, node, term));
-        bounds[i]->noun = i ? "band_to" : "band_from";
+        bounds[i]->noun = i ? "range_to" : "range_from";
         place_set(&place, SEQUENCE,
                   index_within(cx, index_affine(cx, sequence, 1, -1), 0, UNBOUNDED));
     }
-    return (Band){bounds[0], bounds[1]};
+    return (Ranges){bounds[0], bounds[1]};
 }
 
 void read_packing(const Layer *layer, Attend *attend) {
@@ -121,8 +121,10 @@ void read_packing(const Layer *layer, Attend *attend) {
         key_fail(layer->keys, "key_lengths",
                  "'key_lengths' has %" PRId64 " sequences, but 'lengths' has %" PRId64,
                  size_of(&key_ends->shape, SEQUENCE), size_of(&query_ends->shape, SEQUENCE));
-    Band *bands = attend->bands;
-    bands[SIDE_QUERIES] = find_band(layer->graph, attend, &attend->queries, query_ends, key_ends);
-    bands[SIDE_KEYS] = alike ? bands[SIDE_QUERIES]
-                             : find_band(layer->graph, attend, &attend->keys, key_ends, query_ends);
+    Ranges *ranges = attend->ranges;
+    ranges[SIDE_QUERIES] =
+        find_ranges(layer->graph, attend, &attend->queries, query_ends, key_ends);
+    ranges[SIDE_KEYS] =
+        alike ? ranges[SIDE_QUERIES]
+              : find_ranges(layer->graph, attend, &attend->keys, key_ends, query_ends);
 }
