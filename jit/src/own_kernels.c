@@ -37,15 +37,10 @@ sp_status sp_supply_own_kernels(sp_jit *jit, bool loads) {
     return SP_OK;
 }
 
-/* A communicator may need one before the program has made an sp_jit. With NULL, a launch fails. */
+/* NULL, with which a launch fails, until an sp_jit has been made on this device. */
 static const void *entry_of(int kernel) {
     int device = 0;
-    if (current_device(&device) != SP_OK)
-        return NULL;
-    sp_jit *jit = NULL;
-    if (!entries[device][kernel] && sp_jit_create(&jit, NULL) == SP_OK)
-        sp_jit_destroy(jit);
-    return entries[device][kernel];
+    return current_device(&device) == SP_OK ? entries[device][kernel] : NULL;
 }
 
 const void *sp_copy_kernel(void) {

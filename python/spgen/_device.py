@@ -69,20 +69,10 @@ class Device:
     def _jit(self) -> c_void_p:
         return self.c.create("sp_jit_create", byref(_abi.JitOptions(progress=self._callback)))
 
-    def start(self) -> None:
-        """Finds the compiler, and on a GPU loads the kernels that a communicator needs."""
-        with self._compiling():
-            _ = self._jit
-
     def plan(self, options: _abi.GeneratorOptions, comm: c_void_p) -> c_void_p:
         """An sp_generated, with its kernels loaded."""
-        with self._compiling():
-            return self.c.create("sp_jit_plan", self._jit, byref(options), comm)
-
-    @contextmanager
-    def _compiling(self) -> Iterator[None]:
         try:
-            yield
+            return self.c.create("sp_jit_plan", self._jit, byref(options), comm)
         finally:
             self._progress.end()
             interruption, self._progress.interruption = self._progress.interruption, None

@@ -40,7 +40,6 @@ class Ranks:
         c, rank, new_id = self.device.c, dist.get_rank(group), _abi.CommId()
         failure = None
         try:
-            self.device.start()
             if rank == 0:
                 c.sp_comm_new_id(new_id)
         except Error as error:
