@@ -3,19 +3,25 @@
 import hashlib
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from spgen import _abi
 from spgen._device import Device
 from spgen._errors import ArgumentError, Error
 
-# The simulator may rightly keep a peer waiting for hours, and it notices at once if one dies.
-_SIMULATOR_TIMEOUT_SECONDS = 24 * 3600
+
+def _timeout_of(group: Any) -> float:
+    """In seconds. PyTorch has no public way to ask; 0 stands for the runtime's default."""
+    for kind in ("cuda", "cpu"):
+        with suppress(AttributeError, RuntimeError):
+            return float(group._get_backend(torch.device(kind)).options._timeout.total_seconds())
+    return 0
 
 
 def _fingerprint(value: object) -> int:
@@ -50,8 +56,7 @@ class Ranks:
             raise Error(failure)
         if len({kind for kind, *_ in offers}) > 1:
             raise ArgumentError("some ranks passed tensors on a GPU, and others on the CPU")
-        timeout = _SIMULATOR_TIMEOUT_SECONDS if self.device.simulated else 0
-        options = _abi.CommOptions(timeout_seconds=timeout)
+        options = _abi.CommOptions(timeout_seconds=_timeout_of(group))
         comm = self.comm = c.create("sp_comm_join", offers[0][1], rank, self.size, byref(options))
 
         def leave() -> None:

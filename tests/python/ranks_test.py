@@ -1,5 +1,7 @@
 """spgen.Model on three ranks, under torchrun."""
 
+from datetime import timedelta
+
 import torch
 import torch.distributed as dist
 
@@ -65,6 +67,17 @@ class Ranks(Case):
                 self.model(self.x)
             self.module.narrow.bias.copy_(bias)
             self.check()
+
+    def test_an_absent_rank_is_an_error_at_the_groups_timeout(self):
+        self.check()  # so that no rank must wait for the compiler
+        dist.barrier()
+        group = dist.new_group(timeout=timedelta(seconds=5))
+        model = spgen.Model(SMOOTHER, self.module, group=group)
+        self.check(model)
+        for saying in ("timed out after 5 s", "aborted") if RANK else ():
+            with self.assertRaisesRegex(spgen.Error, saying):
+                model(self.x)
+        dist.barrier()
 
     def test_a_plan_that_one_rank_lacks_is_made_again(self):
         self.check()
