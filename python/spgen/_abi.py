@@ -33,6 +33,9 @@ ALL_DTYPES = (
     *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
     torch.bool,
 )
+_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
+STORED_DTYPES = dict(enumerate(DTYPES)) | dict(enumerate(_FP8, len(ALL_DTYPES) + 1))  # of weights
+DTYPE_CODES = {dtype: code for code, dtype in (dict(enumerate(ALL_DTYPES)) | STORED_DTYPES).items()}
 DTYPE_NAMES = {torch.float32: b"f32", torch.float16: b"f16", torch.bfloat16: b"bf16"}
 INPUT, OUTPUT, OUTPUT_GRADIENT, INPUT_GRADIENT, WEIGHT_GRADIENT = range(5)
 OK, ERROR_ARGUMENT, ERROR_FILE, ERROR_WEIGHTS, ERROR_MEMORY, ERROR_CUDA = range(6)
@@ -156,6 +159,8 @@ def texts(words: Iterable[str]) -> Any:
 
 # The functions that return something else than an sp_status.
 _RESULTS: dict[str, Any] = {
+    "sp_checkpoint_close": None,
+    "sp_checkpoint_plain": POINTER(Tensor),
     "sp_comm_abort": None,
     "sp_comm_destroy": None,
     "sp_comm_rank": c_int,

@@ -15,7 +15,7 @@ from spgen._errors import ArgumentError
 from spgen._weights import Tensors
 
 
-class Wanted(NamedTuple):
+class _Wanted(NamedTuple):
     """What C needs of an sp_weight to look it up."""
 
     dtype: int
@@ -24,13 +24,13 @@ class Wanted(NamedTuple):
     other_keys: tuple[str, ...]
 
 
-def wanted_by(signature: _abi.Signature) -> dict[str, Wanted]:
+def _wanted_by(signature: _abi.Signature) -> dict[str, _Wanted]:
     def texts(listed: Any) -> tuple[str, ...]:
         every = (listed[index] for index in count()) if listed else ()
         return tuple(text.decode() for text in takewhile(lambda text: text is not None, every))
 
     return {
-        weight.key.decode(): Wanted(
+        weight.key.decode(): _Wanted(
             weight.dtype,
             tuple(weight.shape[: weight.dims]),
             weight.any_shape,
@@ -41,7 +41,7 @@ def wanted_by(signature: _abi.Signature) -> dict[str, Wanted]:
 
 
 @contextmanager
-def _opened(wanted: dict[str, Wanted], stored: Tensors) -> Iterator[c_void_p]:
+def _opened(wanted: dict[str, _Wanted], stored: Tensors) -> Iterator[c_void_p]:
     c, weights = simulator_library(), (_abi.Weight * len(wanted))()
     for weight, (key, each) in zip(weights, wanted.items(), strict=True):
         weight.key, weight.dtype, weight.any_shape = key.encode(), each.dtype, each.any_shape
@@ -59,14 +59,15 @@ class Checkpoint:
     """Presents a source's tensors under the keys of a spec."""
 
     def __init__(self) -> None:
-        self._wanted: dict[str, Wanted] = {}
+        self._wanted: dict[str, _Wanted] = {}
         self._renamed: dict[str, str] = {}  # from the spec's key to the source's
         self._computed: dict[str, torch.Tensor] = {}
         self._ingredients = _weights.Watch()
 
-    def learn(self, wanted: dict[str, Wanted], stored: Tensors) -> None:
+    def learn(self, signature: _abi.Signature, stored: Tensors) -> None:
         """For a plan whose weights the source has passed the check for."""
-        if wanted.keys() <= self.view(stored).keys():
+        wanted = _wanted_by(signature)
+        if wanted.keys() <= (self._wanted or self.view(stored)).keys():
             return
         self._wanted |= wanted
         with _opened(self._wanted, stored) as checkpoint:
@@ -76,12 +77,11 @@ class Checkpoint:
         self._compute(stored)
 
     def view(self, stored: Tensors, sample: bool = True) -> dict[str, torch.Tensor]:
-        if not self._wanted:
-            return {key: each for key, each in stored.items() if each.dtype in _abi.DTYPES}
         if self._computed and self._ingredients.changed(stored, sample):
             self._compute(stored)
         present = {key: stored[its] for key, its in self._renamed.items() if its in stored}
-        return present | self._computed
+        floats = {key: each for key, each in stored.items() if each.dtype in _abi.DTYPES}
+        return floats | present | self._computed
 
     def forget(self) -> None:
         self._ingredients.forget()

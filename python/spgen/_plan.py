@@ -128,12 +128,16 @@ class Plan:
         self.weights = _weights_of(c, self._program)
         self.workspace_bytes = int(c.sp_program_workspace_bytes(self._program))
 
+    @property
+    def signature(self) -> _abi.Signature:
+        return self._c.sp_program_signature(self._program).contents
+
     def check_weights(self, tensors: Tensors) -> str:
         """Returns what is suspect about weights that fit."""
         for key in self.weights.keys() & tensors.keys():
             _weights.require_values(key, tensors[key])
         found = _abi.TensorWarnings()
-        with _weights.lend(self._c, {k: v for k, v in tensors.items() if not v.is_meta}) as file:
+        with _weights.lend(self._c, tensors) as file:
             self._c.sp_program_check_weights(self._program, file, byref(found))
         return found.text.decode(errors="replace").strip()
 

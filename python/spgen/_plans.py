@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from spgen import _abi, _weights
+from spgen._checkpoint import Checkpoint
 from spgen._plan import Plan, Pool
 from spgen._ranks import Ranks
 from spgen._weights import Tensors
@@ -59,14 +60,19 @@ class Plans:
         self.watch.drop(unused)
 
     def add(
-        self, request: Request, options: Callable[[], _abi.GeneratorOptions], tensors: Tensors
+        self,
+        request: Request,
+        options: Callable[[], _abi.GeneratorOptions],
+        stored: Tensors,
+        checkpoint: Checkpoint,
     ) -> str:
         """Collective. The pool must be up to date. Returns what is suspect about the weights."""
         with self.ranks.agreement() as agreement:
             agreement.facts["shapes"] = str(request)
             plan = Plan(self.ranks, options())
-            doubts = plan.check_weights(tensors)
-        own = _weights.pick(tensors, plan.weights)
+            doubts = plan.check_weights(stored)
+            checkpoint.learn(plan.signature, stored)
+            own = _weights.pick(checkpoint.view(stored), plan.weights)
         plan.connect(self.pool, own)
         self.watch.note(own)
         self._alive.add(plan)

@@ -27,7 +27,7 @@ def tensors_of(source: Tensors | torch.nn.Module) -> dict[str, torch.Tensor]:
         key.replace("_orig_mod.", ""): value  # torch.compile puts that into the keys
         for key, value in named.items()
         if isinstance(value, torch.Tensor)
-        and value.dtype in _abi.DTYPES
+        and value.dtype in _abi.STORED_DTYPES.values()
         and value.dim() <= _abi.MAX_DIMS
     }
 
@@ -39,7 +39,7 @@ class _OpenFile:
         weakref.finalize(self, c.sp_tensor_file_close, self.handle).atexit = False
 
     def view(self, stored: _abi.Tensor) -> torch.Tensor:
-        dtype, shape = _abi.DTYPES[stored.dtype], torch.Size(stored.shape[: stored.dims])
+        dtype, shape = _abi.STORED_DTYPES[stored.dtype], torch.Size(stored.shape[: stored.dims])
         if not shape.numel():
             return torch.empty(shape, dtype=dtype)
         memory = (ctypes.c_char * (shape.numel() * dtype.itemsize)).from_address(stored.data)
@@ -54,7 +54,9 @@ def map_file(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
     c, file = simulator_library(), _OpenFile(path)
     count = c.sp_tensor_file_count(file.handle)
     stored = (c.sp_tensor_file_at(file.handle, index).contents for index in range(count))
-    return {each.key.decode(): file.view(each) for each in stored if each.dtype < len(_abi.DTYPES)}
+    return {
+        each.key.decode(): file.view(each) for each in stored if each.dtype in _abi.STORED_DTYPES
+    }
 
 
 def require_values(key: str, tensor: torch.Tensor) -> None:
@@ -68,11 +70,11 @@ def require_values(key: str, tensor: torch.Tensor) -> None:
 @contextmanager
 def lend(c: _abi.Library, tensors: Tensors) -> Iterator[c_void_p]:
     """An sp_tensor_file over the tensors' own memory, on the host or a device."""
-    dense = {key: tensor.detach().contiguous() for key, tensor in tensors.items()}
+    dense = {key: each.detach().contiguous() for key, each in tensors.items() if not each.is_meta}
     file = c.create("sp_tensor_file_create")
     try:
         for key, tensor in dense.items():
-            dtype, shape = _abi.ALL_DTYPES.index(tensor.dtype), _abi.Shape(*tensor.shape)
+            dtype, shape = _abi.DTYPE_CODES[tensor.dtype], _abi.Shape(*tensor.shape)
             described = _abi.Tensor(key.encode(), dtype, tensor.dim(), shape, tensor.data_ptr())
             c.sp_tensor_file_add(file, byref(described))
         yield file

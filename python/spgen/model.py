@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from spgen import _abi, _plan, _weights
+from spgen._checkpoint import Checkpoint
 from spgen._device import Device, device_of
 from spgen._errors import ArgumentError
 from spgen._plan import Buffers, Lease, Plan, Port
@@ -78,6 +79,7 @@ class Model:
         self._chunk_dim = _chunk_dims(chunk_dim)
         is_file = isinstance(weights, str | os.PathLike)
         self._weights: Any = _weights.map_file(weights) if is_file else weights  # type: ignore[arg-type]
+        self._checkpoint = Checkpoint()
         self._plans: Plans | None = None
         self._counts: Counter[str] = Counter()
         ports, _ = _plan.describe(self._options(ranks=b"1"))
@@ -117,11 +119,12 @@ class Model:
         return iter(()) if first is None else self._stream((), {**first, **named}, chunks)
 
     def refresh(self) -> None:
+        self._checkpoint.forget()
         if self._plans:
             self._plans.watch.forget()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plans": None, "_counts": Counter()}
+        return vars(self) | {"_checkpoint": Checkpoint(), "_plans": None, "_counts": Counter()}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         twin = memo[id(self)] = copy.copy(self)
@@ -204,7 +207,10 @@ class Model:
         while True:
             with ranks.agreement(checks) as agreement:
                 inputs = self._bind(device, args, named)
-                tensors = _weights.tensors_of({} if self._weights is None else self._weights)
+                stored = _weights.tensors_of({} if self._weights is None else self._weights)
+                tensors = self._checkpoint.view(stored, checks)
+                if gradients:
+                    self._checkpoint.refuse_training(stored)
                 dtype, trained = again or (
                     self._dtype_for(inputs, tensors),
                     _trained(inputs, tensors) if gradients else None,
@@ -228,7 +234,8 @@ class Model:
                     memory = plan.lease(), plan.buffers(inputs, kinds)
             if plan and agreement.ready:
                 return _Call(plans, request, inputs, trained, plan, *memory)
-            doubts = plans.add(request, partial(self._options_for, request, dtype), tensors)
+            options = partial(self._options_for, request, dtype)
+            doubts = plans.add(request, options, stored, self._checkpoint)
             if doubts and self.warns_of_weights and plans is not self._plans:
                 warnings.warn(doubts, stacklevel=3)
             self._plans = plans

@@ -15,7 +15,17 @@ include(FetchContent)
 FetchContent_Declare(spgen GIT_REPOSITORY "${URL}" GIT_TAG main)
 FetchContent_MakeAvailable(spgen)
 """
-FOLDERS = ["cmake", "docs", "generator", "runner", "runtime", "scripts", "specs", "templates"]
+FOLDERS = [
+    "cmake",
+    "docs",
+    "generator",
+    "jit",
+    "runner",
+    "runtime",
+    "scripts",
+    "specs",
+    "templates",
+]
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", *NO_CUDA, *NO_MPI]
 
 

@@ -11,6 +11,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import torch
+
 from spgen import _abi
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -54,6 +56,9 @@ class Package(unittest.TestCase):
                 facts.append(
                     f"SP_{'PORT_' * ('PUT' in name or 'GRADIENT' in name)}{name} == {value}"
                 )
+        named = {"F32": "float32", "F64": "float64", "I64": "int64", "BOOL": "bool"}
+        named |= {"F8_E4M3": "float8_e4m3fn", "F8_E5M2_FNUZ": "float8_e5m2fnuz"}
+        facts += [f"SP_{c} == {_abi.DTYPE_CODES[getattr(torch, its)]}" for c, its in named.items()]
         self.assertGreater(len(facts), 100)
         folders = [SOURCE / f"{part}/include" for part in ("jit", "generator", "runtime")]
         cc(includes("spgen/jit.h") + assertions(facts), [*folders, STAND_INS], "-fsyntax-only")

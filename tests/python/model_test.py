@@ -146,6 +146,31 @@ class Weights(WithSmoother):
                 gc.collect()
                 self.check(random(1, 3, 12, 8), model)
 
+    def test_other_names(self):
+        spec = spgen.Spec(SMOOTHER.text + "other_names: {old: {widen: first}}")
+        renamed = torch.nn.ModuleDict({"first": self.module.widen, "narrow": self.module.narrow})
+        model, x = spgen.Model(spec, renamed), random(1, 3, 12, 8)
+        self.check(x, model)
+        renamed.first.weight.mul_(2)
+        self.check(x, model)
+        with torch.enable_grad():
+            losses = model(x)["y"].square().sum(), self.module(x).square().sum()
+            self.assert_gradients(*losses, list(renamed.parameters()))
+
+    def test_weight_norm_and_fp8(self):
+        x, widen = random(1, 3, 12, 8), self.module.widen
+        small = widen.weight.to(torch.float8_e4m3fn)
+        stored = self.module.state_dict() | {"widen.weight": small}
+        stored["widen.weight_scale"] = torch.tensor(3.0)
+        widen.weight.copy_(3 * small.float())
+        self.check(x, spgen.Model(SMOOTHER, stored))
+        torch.nn.utils.parametrizations.weight_norm(widen)
+        for _ in range(2):
+            widen.parametrizations.weight.original0.mul_(2)
+            self.check(x)
+        with torch.enable_grad(), self.refused("original0' requires a gradient"):
+            self.model(x)
+
     def test_a_copy_has_its_own(self):
         x = random(1, 3, 12, 8)
         self.check(x)

@@ -71,10 +71,10 @@ class Ranks(Case):
     def test_an_absent_rank_is_an_error_at_the_groups_timeout(self):
         self.check()  # so that no rank must wait for the compiler
         dist.barrier()
-        group = dist.new_group(timeout=timedelta(seconds=5))
+        group = dist.new_group(timeout=timedelta(seconds=8))
         model = spgen.Model(SMOOTHER, self.module, group=group)
         self.check(model)
-        for saying in ("timed out after 5 s", "aborted") if RANK else ():
+        for saying in ("timed out after 8 s", "aborted") if RANK else ():
             with self.assertRaisesRegex(spgen.Error, saying):
                 model(self.x)
         dist.barrier()
