@@ -270,31 +270,60 @@ typedef struct {
 
 SP_KERNEL(repack_7, repack_7_args, 256, 1) {
     enum { WEIGHT_STRIDE_FILTER = 3456, WEIGHT_STRIDE_INNER = 9, WEIGHT_STRIDE_TAP_X = 3,
-        PACKED_STRIDE_PLANE = 13824, PACKED_STRIDE_TAP_R = 4608, PACKED_STRIDE_TAP_S = 1536,
-        ROWS = 64 };
+        PACKED_STRIDE_GROUP = 294912, PACKED_STRIDE_PLANE = 6144, PACKED_STRIDE_TAP_R = 3072,
+        PACKED_STRIDE_TAP_S = 1536, ROWS = 64 };
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 1536, 32);
     const int row_tile = sp_next_digit(&block, args.row_tiles);
     const int row = row_tile * ROWS + (int)threadIdx.x / 4;
-    const bool live = row < 48 * 3 * 3;
+    const bool live = row < 4 * 48 * 2 * 2;
     unsigned row_digits = (unsigned)row;
-    const int tap_s = sp_next_fixed_digit(&row_digits, 3);
-    const int tap_r = sp_next_fixed_digit(&row_digits, 3);
-    const int plane = (int)row_digits;
+    const int tap_s = sp_next_fixed_digit(&row_digits, 2);
+    const int tap_r = sp_next_fixed_digit(&row_digits, 2);
+    const int plane = sp_next_fixed_digit(&row_digits, 48);
+    const int group = (int)row_digits;
     const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
     const int C = thread_channel;
     if (live) {
         float result[8];
         SP_UNROLL
         for (int i = 0; i < 8; i++) {
-            const float weight =
-                sp_load_bf16(args.weight
+            const float weight = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 - 1 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2
+                - 1 < 3
+                ? sp_load_bf16(args.weight
                 + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
-                * WEIGHT_STRIDE_INNER + tap_r * WEIGHT_STRIDE_TAP_X + tap_s));
-            result[i] = weight;
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 - 1)))
+                : 0.0f;
+            const float weight_2 = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 < 3
+                ? sp_load_bf16(args.weight
+                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2))) : 0.0f;
+            const float weight_3 = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 - 1 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2
+                - 1 < 3
+                ? sp_load_bf16(args.weight
+                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 - 1)))
+                : 0.0f;
+            const float weight_4 = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 < 3
+                ? sp_load_bf16(args.weight
+                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2))) : 0.0f;
+            result[i] = weight + weight_2 + weight_3 + weight_4;
         }
-        sp_store8_bf16(args.packed + (plane * PACKED_STRIDE_PLANE + tap_r * PACKED_STRIDE_TAP_R
-            + tap_s * PACKED_STRIDE_TAP_S + C), result);
+        sp_store8_bf16(args.packed + (group * PACKED_STRIDE_GROUP + plane * PACKED_STRIDE_PLANE
+            + tap_r * PACKED_STRIDE_TAP_R + tap_s * PACKED_STRIDE_TAP_S + C), result);
     }
 }
 
@@ -302,7 +331,7 @@ static const sp_field repack_7_fields[] = {{SP_FLAT_TILES, 0, 0}, {SP_POINTER, 0
     {SP_POINTER, 1, 0}};
 static const sp_kernel repack_7_launch = {
     .entry = SP_KERNEL_ENTRY(repack_7), .threads = 256, .shared_bytes = 0,
-    .free_count = 4, .var_count = 4, .operand_count = 2, .tile = {0, 0, 0, 32}, .flat_tile = 64,
+    .free_count = 5, .var_count = 5, .operand_count = 2, .tile = {0, 0, 0, 0, 32}, .flat_tile = 64,
     .field_count = 3, .fields = repack_7_fields};
 
 /* repack_8: repack weights, first for decoder.up_blocks.1.resnets.0.conv1. */
@@ -443,31 +472,60 @@ typedef struct {
 
 SP_KERNEL(repack_11, repack_11_args, 256, 1) {
     enum { WEIGHT_STRIDE_FILTER = 1728, WEIGHT_STRIDE_INNER = 9, WEIGHT_STRIDE_TAP_X = 3,
-        PACKED_STRIDE_PLANE = 6912, PACKED_STRIDE_TAP_R = 2304, PACKED_STRIDE_TAP_S = 768,
-        ROWS = 64 };
+        PACKED_STRIDE_GROUP = 73728, PACKED_STRIDE_PLANE = 3072, PACKED_STRIDE_TAP_R = 1536,
+        PACKED_STRIDE_TAP_S = 768, ROWS = 64 };
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 768, 32);
     const int row_tile = sp_next_digit(&block, args.row_tiles);
     const int row = row_tile * ROWS + (int)threadIdx.x / 4;
-    const bool live = row < 24 * 3 * 3;
+    const bool live = row < 4 * 24 * 2 * 2;
     unsigned row_digits = (unsigned)row;
-    const int tap_s = sp_next_fixed_digit(&row_digits, 3);
-    const int tap_r = sp_next_fixed_digit(&row_digits, 3);
-    const int plane = (int)row_digits;
+    const int tap_s = sp_next_fixed_digit(&row_digits, 2);
+    const int tap_r = sp_next_fixed_digit(&row_digits, 2);
+    const int plane = sp_next_fixed_digit(&row_digits, 24);
+    const int group = (int)row_digits;
     const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
     const int C = thread_channel;
     if (live) {
         float result[8];
         SP_UNROLL
         for (int i = 0; i < 8; i++) {
-            const float weight =
-                sp_load_bf16(args.weight
+            const float weight = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 - 1 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2
+                - 1 < 3
+                ? sp_load_bf16(args.weight
                 + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
-                * WEIGHT_STRIDE_INNER + tap_r * WEIGHT_STRIDE_TAP_X + tap_s));
-            result[i] = weight;
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 - 1)))
+                : 0.0f;
+            const float weight_2 = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 < 3
+                ? sp_load_bf16(args.weight
+                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 - 1)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2))) : 0.0f;
+            const float weight_3 = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 - 1 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2
+                - 1 < 3
+                ? sp_load_bf16(args.weight
+                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 - 1)))
+                : 0.0f;
+            const float weight_4 = -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 >= 0 &&
+                -group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2 < 3 && (group % 2 + 1) / 2 * 2
+                - group % 2 + tap_s * 2 >= 0 && (group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2 < 3
+                ? sp_load_bf16(args.weight
+                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
+                * WEIGHT_STRIDE_INNER + (-group / 2 + (group / 2 + 1) / 2 * 2 + tap_r * 2)
+                * WEIGHT_STRIDE_TAP_X + ((group % 2 + 1) / 2 * 2 - group % 2 + tap_s * 2))) : 0.0f;
+            result[i] = weight + weight_2 + weight_3 + weight_4;
         }
-        sp_store8_bf16(args.packed + (plane * PACKED_STRIDE_PLANE + tap_r * PACKED_STRIDE_TAP_R
-            + tap_s * PACKED_STRIDE_TAP_S + C), result);
+        sp_store8_bf16(args.packed + (group * PACKED_STRIDE_GROUP + plane * PACKED_STRIDE_PLANE
+            + tap_r * PACKED_STRIDE_TAP_R + tap_s * PACKED_STRIDE_TAP_S + C), result);
     }
 }
 
@@ -475,7 +533,7 @@ static const sp_field repack_11_fields[] = {{SP_FLAT_TILES, 0, 0}, {SP_POINTER, 
     {SP_POINTER, 1, 0}};
 static const sp_kernel repack_11_launch = {
     .entry = SP_KERNEL_ENTRY(repack_11), .threads = 256, .shared_bytes = 0,
-    .free_count = 4, .var_count = 4, .operand_count = 2, .tile = {0, 0, 0, 32}, .flat_tile = 64,
+    .free_count = 5, .var_count = 5, .operand_count = 2, .tile = {0, 0, 0, 0, 32}, .flat_tile = 64,
     .field_count = 3, .fields = repack_11_fields};
 
 /* repack_12: repack weights, first for decoder.up_blocks.3.resnets.0.conv1. */
@@ -2577,8 +2635,8 @@ static const sp_kernel map_26_launch = {
     .field_count = 19, .fields = map_26_fields};
 
 /* contract_27: conv2d, first for decoder.up_blocks.0.upsamplers.0.resample.1.
- * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
- * input positions for 9 taps: 173 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 330
+ * input positions for 4 taps: 137 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2592,13 +2650,14 @@ typedef struct {
 } contract_27_args;
 
 SP_KERNEL(contract_27, contract_27_args, 256, 1) {
-    enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 13824, WEIGHT_STRIDE_TAP_R = 4608,
-        WEIGHT_STRIDE_TAP_S = 1536, OUTPUT_STRIDE_W = 192, COLUMNS = 96, SUMS_PITCH = 104,
-        STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412, PATCH_BYTES = 13184,
-        STAGE_BYTES = 40832, WEIGHT_PITCH = 1536, COPIES = 4 };
+    enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_GROUP = 294912, WEIGHT_STRIDE_PLANE = 6144,
+        WEIGHT_STRIDE_TAP_R = 3072, WEIGHT_STRIDE_TAP_S = 1536, OUTPUT_STRIDE_W = 192, COLUMNS = 96,
+        SUMS_PITCH = 104, STAGES = 2, PLANES = 4, PATCH_SLOTS = 330, PLANE_PITCH = 330,
+        PATCH_BYTES = 21120, STAGE_BYTES = 45696, WEIGHT_PITCH = 1536, COPIES = 6 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 192, 96);
+    const int group = sp_fixed_tile(&block, 4, 1);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T0 = sp_next_tile(&block, args.T, 2);
@@ -2609,35 +2668,36 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
+    const int patch_offsets[8] = {0, 16, 528, 544, 10560, 10576, 11088, 11104};
+    const int weight_offsets[8] = {0, 1536, 3072, 4608, 12288, 13824, 15360, 16896};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 165 + row / 32 % 4 * 33 + row % 32)
             * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 384 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
-    const int slices = 24; /* of the summed channels, one for each stage */
+    const int slices = 12; /* of the summed channels, one for each stage */
     const sp_bf16 *sources[COPIES];
     bool inside[COPIES];
     SP_UNROLL
     for (int i = 0; i < COPIES; i++) {
-        const int slot = i * 128 + thread / PLANES;
-        const int T = T0 + slot / 204;
-        const int H = H0 + slot / 34 % 6;
-        const int W = W0 + slot % 34;
+        const int slot = i * 64 + thread / PLANES;
+        const int T = T0 + slot / 165;
+        const int H = H0 + slot / 33 % 5;
+        const int W = W0 + slot % 33;
         sources[i] = args.input + T * args.input_stride_T
-            + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
-            + (W - 1) / 2 * INPUT_STRIDE_W + kC);
-        inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
-            H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
+            + (N * args.input_stride_N + (H + (group / 2 + 1) / 2 - 1) * args.input_stride_H
+            + (W + (group % 2 + 1) / 2 - 1) * INPUT_STRIDE_W + kC);
+        inside[i] = T < args.T.hi && H < args.H.hi + 1 && W < args.W.hi + 1 &&
+            H + (group / 2 + 1) / 2 - 1 >= 0 && H + (group / 2 + 1) / 2 - 1 < args.input_end_H &&
+            W + (group % 2 + 1) / 2 - 1 >= 0 && W + (group % 2 + 1) / 2 - 1 < args.input_end_W;
     }
     SP_NO_UNROLL
     for (int slice = 0; slice < slices + STAGES - 1; slice++) {
@@ -2649,11 +2709,11 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
 
         if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = slice * 16;
+            const int first_channel = slice * 32;
             const int bytes = 16;
             SP_UNROLL
             for (int i = 0; i < COPIES; i++) {
-                const int slot = i * 128 + thread / PLANES;
+                const int slot = i * 64 + thread / PLANES;
                 if (slot >= PATCH_SLOTS)
                     break;
                 sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
@@ -2663,10 +2723,11 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
             /* Each thread copies one output channel's weights, at constant distances. */
             const int column = thread % COLUMNS;
             const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight + (first_channel / 8 * WEIGHT_STRIDE_PLANE
+            const sp_bf16 *const weights = args.weight
+                + (group * WEIGHT_STRIDE_GROUP + first_channel / 8 * WEIGHT_STRIDE_PLANE
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
+            for (int row = 0; row < 16; row += 2) {
                 if (first_row >= 2)
                     break;
                 const bool wanted = C0 + column < 192;
@@ -2685,7 +2746,7 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
             SP_UNROLL
             for (int j = 0; j < 3; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 8);
         }
     }
 
@@ -2733,8 +2794,8 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
-                    + (N * args.output_stride_N + H * args.output_stride_H + W * OUTPUT_STRIDE_W
-                    + C), result[j]);
+                    + (N * args.output_stride_N + (H * 2 + group / 2) * args.output_stride_H
+                    + (W * 2 + group % 2) * OUTPUT_STRIDE_W + C), result[j]);
             }
         }
     }
@@ -2745,8 +2806,9 @@ static const sp_field contract_27_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0},
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_27_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_27), .threads = 256, .shared_bytes = 81664,
-    .free_count = 5, .var_count = 8, .operand_count = 4, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_27), .threads = 256, .shared_bytes = 91392,
+    .free_count = 6, .var_count = 9, .operand_count = 4, .tile = {1, 96, 2, 4, 32, 1},
+        .flat_tile = 0,
     .field_count = 16, .fields = contract_27_fields};
 
 /* map_28: rms_norm + silu, first for decoder.up_blocks.1.resnets.0.norm1. */
@@ -4120,8 +4182,8 @@ static const sp_kernel contract_35_launch = {
     .field_count = 21, .fields = contract_35_fields};
 
 /* contract_36: conv2d + rms_norm + silu, first for decoder.up_blocks.2.upsamplers.0.resample.1.
- * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 408
- * input positions for 9 taps: 173 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 96 channels. Each of its 2 stages holds 330
+ * input positions for 4 taps: 137 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -4140,13 +4202,15 @@ typedef struct {
 } contract_36_args;
 
 SP_KERNEL(contract_36, contract_36_args, 256, 1) {
-    enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_PLANE = 6912, WEIGHT_STRIDE_TAP_R = 2304,
-        WEIGHT_STRIDE_TAP_S = 768, OUTPUT_STRIDE_W = 96, SECOND_OUTPUT_STRIDE_W = 96, COLUMNS = 96,
-        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 408, PLANE_PITCH = 412,
-        PATCH_BYTES = 13184, STAGE_BYTES = 40832, WEIGHT_PITCH = 768, COPIES = 4 };
+    enum { INPUT_STRIDE_W = 192, WEIGHT_STRIDE_GROUP = 73728, WEIGHT_STRIDE_PLANE = 3072,
+        WEIGHT_STRIDE_TAP_R = 1536, WEIGHT_STRIDE_TAP_S = 768, OUTPUT_STRIDE_W = 96,
+        SECOND_OUTPUT_STRIDE_W = 96, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 2, PLANES = 4,
+        PATCH_SLOTS = 330, PLANE_PITCH = 330, PATCH_BYTES = 21120, STAGE_BYTES = 45696,
+        WEIGHT_PITCH = 768, COPIES = 6 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
+    const int group = sp_fixed_tile(&block, 4, 1);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T0 = sp_next_tile(&block, args.T, 2);
@@ -4157,35 +4221,36 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
+    const int patch_offsets[8] = {0, 16, 528, 544, 10560, 10576, 11088, 11104};
+    const int weight_offsets[8] = {0, 1536, 3072, 4608, 12288, 13824, 15360, 16896};
     int patch_rows[4];
     SP_UNROLL
     for (int i = 0; i < 4; i++) {
         const int row = (warp_row * 4 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 204 + row / 32 % 4 * 34 + row % 32)
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 165 + row / 32 % 4 * 33 + row % 32)
             * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 384 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
     float acc[24][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
-    const int slices = 12; /* of the summed channels, one for each stage */
+    const int slices = 6; /* of the summed channels, one for each stage */
     const sp_bf16 *sources[COPIES];
     bool inside[COPIES];
     SP_UNROLL
     for (int i = 0; i < COPIES; i++) {
-        const int slot = i * 128 + thread / PLANES;
-        const int T = T0 + slot / 204;
-        const int H = H0 + slot / 34 % 6;
-        const int W = W0 + slot % 34;
+        const int slot = i * 64 + thread / PLANES;
+        const int T = T0 + slot / 165;
+        const int H = H0 + slot / 33 % 5;
+        const int W = W0 + slot % 33;
         sources[i] = args.input + T * args.input_stride_T
-            + (N * args.input_stride_N + (H - 1) / 2 * args.input_stride_H
-            + (W - 1) / 2 * INPUT_STRIDE_W + kC);
-        inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
-            H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
+            + (N * args.input_stride_N + (H + (group / 2 + 1) / 2 - 1) * args.input_stride_H
+            + (W + (group % 2 + 1) / 2 - 1) * INPUT_STRIDE_W + kC);
+        inside[i] = T < args.T.hi && H < args.H.hi + 1 && W < args.W.hi + 1 &&
+            H + (group / 2 + 1) / 2 - 1 >= 0 && H + (group / 2 + 1) / 2 - 1 < args.input_end_H &&
+            W + (group % 2 + 1) / 2 - 1 >= 0 && W + (group % 2 + 1) / 2 - 1 < args.input_end_W;
     }
     SP_NO_UNROLL
     for (int slice = 0; slice < slices + STAGES - 1; slice++) {
@@ -4197,11 +4262,11 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
 
         if (fetches) {
             unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-            const int first_channel = slice * 16;
+            const int first_channel = slice * 32;
             const int bytes = 16;
             SP_UNROLL
             for (int i = 0; i < COPIES; i++) {
-                const int slot = i * 128 + thread / PLANES;
+                const int slot = i * 64 + thread / PLANES;
                 if (slot >= PATCH_SLOTS)
                     break;
                 sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
@@ -4211,10 +4276,11 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
             /* Each thread copies one output channel's weights, at constant distances. */
             const int column = thread % COLUMNS;
             const int first_row = thread / COLUMNS;
-            const sp_bf16 *const weights = args.weight + (first_channel / 8 * WEIGHT_STRIDE_PLANE
+            const sp_bf16 *const weights = args.weight
+                + (group * WEIGHT_STRIDE_GROUP + first_channel / 8 * WEIGHT_STRIDE_PLANE
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
-            for (int row = 0; row < 18; row += 2) {
+            for (int row = 0; row < 16; row += 2) {
                 if (first_row >= 2)
                     break;
                 const bool wanted = C0 + column < 96;
@@ -4233,7 +4299,7 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
             SP_UNROLL
             for (int j = 0; j < 3; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 9);
+            sp_mma_shared_bf16(acc, 4, 6, a, b, patch_offsets, weight_offsets, 8);
         }
     }
 
@@ -4305,12 +4371,13 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
-                    + (N * args.output_stride_N + H * args.output_stride_H + W * OUTPUT_STRIDE_W
-                    + C), result[j]);
+                    + (N * args.output_stride_N + (H * 2 + group / 2) * args.output_stride_H
+                    + (W * 2 + group % 2) * OUTPUT_STRIDE_W + C), result[j]);
                 sp_store8_bf16(args.second_output + sp_wheel_slot(T, args.second_output_wheel_T)
                     * args.second_output_stride_T
-                    + (N * args.second_output_stride_N + H * args.second_output_stride_H
-                    + W * SECOND_OUTPUT_STRIDE_W + C), second_result[j]);
+                    + (N * args.second_output_stride_N + (H * 2 + group / 2)
+                    * args.second_output_stride_H + (W * 2 + group % 2) * SECOND_OUTPUT_STRIDE_W
+                    + C), second_result[j]);
             }
         }
     }
@@ -4323,8 +4390,9 @@ static const sp_field contract_36_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 5, 0}, {SP_WHEEL, 5, 2}, {SP_WIDE_STRIDE, 5, 2}, {SP_STRIDE, 5, 0},
     {SP_STRIDE, 5, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_36_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_36), .threads = 256, .shared_bytes = 81664,
-    .free_count = 5, .var_count = 8, .operand_count = 6, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_36), .threads = 256, .shared_bytes = 91392,
+    .free_count = 6, .var_count = 9, .operand_count = 6, .tile = {1, 96, 2, 4, 32, 1},
+        .flat_tile = 0,
     .field_count = 22, .fields = contract_36_fields};
 
 /* contract_37: conv3d + rms_norm + silu, first for decoder.up_blocks.3.resnets.0.conv1.
@@ -5193,6 +5261,8 @@ static const sp_interval all_6144_spans[] = {{0, 6144}};
 static const sp_cut all_6144 = {SP_UNCUT, 1, all_6144_spans, 0};
 static const sp_interval all_192_spans[] = {{0, 192}};
 static const sp_cut all_192 = {SP_UNCUT, 1, all_192_spans, 0};
+static const sp_interval all_4_spans[] = {{0, 4}};
+static const sp_cut all_4 = {SP_UNCUT, 1, all_4_spans, 0};
 static const sp_interval all_1536_spans[] = {{0, 1536}};
 static const sp_cut all_1536 = {SP_UNCUT, 1, all_1536_spans, 0};
 static const sp_interval all_24_spans[] = {{0, 24}};
@@ -5207,48 +5277,48 @@ static const sp_interval all_60_spans[] = {{0, 60}};
 static const sp_cut all_60 = {SP_UNCUT, 1, all_60_spans, 0};
 static const sp_interval all_104_spans[] = {{0, 104}};
 static const sp_cut all_104 = {SP_UNCUT, 1, all_104_spans, 0};
-static const sp_interval cut_21_spans[] = {{0, 15}, {15, 30}, {30, 45}, {45, 60}};
-static const sp_cut cut_21 = {0, 1, cut_21_spans, 0};
-static const sp_interval cut_22_spans[] = {{0, 16}, {14, 31}, {29, 46}, {44, 60}};
+static const sp_interval cut_22_spans[] = {{0, 15}, {15, 30}, {30, 45}, {45, 60}};
 static const sp_cut cut_22 = {0, 1, cut_22_spans, 0};
-static const sp_interval cut_23_spans[] = {{0, 12}, {19, 27}, {34, 42}, {49, 60}};
+static const sp_interval cut_23_spans[] = {{0, 16}, {14, 31}, {29, 46}, {44, 60}};
 static const sp_cut cut_23 = {0, 1, cut_23_spans, 0};
-static const sp_interval cut_24_spans[] = {{384, 768}};
-static const sp_cut cut_24 = {SP_UNCUT, 1, cut_24_spans, 0};
-static const sp_interval cut_25_spans[] = {{768, 1152}};
+static const sp_interval cut_24_spans[] = {{0, 12}, {19, 27}, {34, 42}, {49, 60}};
+static const sp_cut cut_24 = {0, 1, cut_24_spans, 0};
+static const sp_interval cut_25_spans[] = {{384, 768}};
 static const sp_cut cut_25 = {SP_UNCUT, 1, cut_25_spans, 0};
+static const sp_interval cut_26_spans[] = {{768, 1152}};
+static const sp_cut cut_26 = {SP_UNCUT, 1, cut_26_spans, 0};
 static const sp_interval all_20_spans[] = {{0, 20}};
 static const sp_cut all_20 = {SP_UNCUT, 1, all_20_spans, 0};
 static const sp_interval all_41_spans[] = {{0, 41}};
 static const sp_cut all_41 = {SP_UNCUT, 1, all_41_spans, 0};
-static const sp_interval cut_28_spans[] = {{0, 30}, {30, 60}, {60, 90}, {90, 120}};
-static const sp_cut cut_28 = {0, 1, cut_28_spans, 0};
+static const sp_interval cut_29_spans[] = {{0, 30}, {30, 60}, {60, 90}, {90, 120}};
+static const sp_cut cut_29 = {0, 1, cut_29_spans, 0};
 static const sp_interval all_208_spans[] = {{0, 208}};
 static const sp_cut all_208 = {SP_UNCUT, 1, all_208_spans, 0};
-static const sp_interval cut_30_spans[] = {{0, 28}, {34, 58}, {64, 88}, {94, 120}};
-static const sp_cut cut_30 = {0, 1, cut_30_spans, 0};
 static const sp_interval cut_31_spans[] = {{0, 31}, {29, 61}, {59, 91}, {89, 120}};
 static const sp_cut cut_31 = {0, 1, cut_31_spans, 0};
+static const sp_interval cut_32_spans[] = {{0, 28}, {34, 58}, {64, 88}, {94, 120}};
+static const sp_cut cut_32 = {0, 1, cut_32_spans, 0};
 static const sp_interval all_40_spans[] = {{0, 40}};
 static const sp_cut all_40 = {SP_UNCUT, 1, all_40_spans, 0};
 static const sp_interval all_81_spans[] = {{0, 81}};
 static const sp_cut all_81 = {SP_UNCUT, 1, all_81_spans, 0};
-static const sp_interval cut_34_spans[] = {{0, 60}, {60, 120}, {120, 180}, {180, 240}};
-static const sp_cut cut_34 = {0, 1, cut_34_spans, 0};
+static const sp_interval cut_35_spans[] = {{0, 60}, {60, 120}, {120, 180}, {180, 240}};
+static const sp_cut cut_35 = {0, 1, cut_35_spans, 0};
 static const sp_interval all_416_spans[] = {{0, 416}};
 static const sp_cut all_416 = {SP_UNCUT, 1, all_416_spans, 0};
-static const sp_interval cut_36_spans[] = {{0, 56}, {64, 116}, {124, 176}, {184, 240}};
-static const sp_cut cut_36 = {0, 1, cut_36_spans, 0};
 static const sp_interval cut_37_spans[] = {{0, 61}, {59, 121}, {119, 181}, {179, 240}};
 static const sp_cut cut_37 = {0, 1, cut_37_spans, 0};
-static const sp_interval cut_38_spans[] = {{0, 120}, {120, 240}, {240, 360}, {360, 480}};
+static const sp_interval cut_38_spans[] = {{0, 56}, {64, 116}, {124, 176}, {184, 240}};
 static const sp_cut cut_38 = {0, 1, cut_38_spans, 0};
+static const sp_interval cut_39_spans[] = {{0, 120}, {120, 240}, {240, 360}, {360, 480}};
+static const sp_cut cut_39 = {0, 1, cut_39_spans, 0};
 static const sp_interval all_832_spans[] = {{0, 832}};
 static const sp_cut all_832 = {SP_UNCUT, 1, all_832_spans, 0};
-static const sp_interval cut_40_spans[] = {{0, 121}, {119, 241}, {239, 361}, {359, 480}};
-static const sp_cut cut_40 = {0, 1, cut_40_spans, 0};
-static const sp_interval cut_41_spans[] = {{0, 116}, {124, 236}, {244, 356}, {364, 480}};
+static const sp_interval cut_41_spans[] = {{0, 121}, {119, 241}, {239, 361}, {359, 480}};
 static const sp_cut cut_41 = {0, 1, cut_41_spans, 0};
+static const sp_interval cut_42_spans[] = {{0, 116}, {124, 236}, {244, 356}, {364, 480}};
+static const sp_cut cut_42 = {0, 1, cut_42_spans, 0};
 static const sp_interval all_480_spans[] = {{0, 480}};
 static const sp_cut all_480 = {SP_UNCUT, 1, all_480_spans, 0};
 
@@ -5266,7 +5336,7 @@ static const sp_clock clock_5 = {4, clock_5_known};
 
 /* post_quant_conv.weight: oixyz 16 x 16 x 1 x 1 x 1, until it is repacked */
 static const sp_buffer t1_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_16, &all_16, &all_1, &all_1, &all_1}, .stride = {16, 1, 1, 1, 1},
 };
 /* post_quant_conv: lC 2 x 128, weights, repacked */
@@ -5276,7 +5346,7 @@ static const sp_buffer t280_post_quant_conv = {
 };
 /* decoder.conv_in.weight: oixyz 384 x 16 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t5_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_16, &all_3, &all_3, &all_3}, .stride = {432, 27, 9, 3, 1},
 };
 /* decoder.conv_in: rlstC 3 x 2 x 3 x 3 x 3072, weights, repacked */
@@ -5286,7 +5356,7 @@ static const sp_buffer t281_conv_in = {
 };
 /* decoder.mid_block.resnets.0.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t12_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.0.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5297,7 +5367,7 @@ static const sp_buffer t282_conv1 = {
 };
 /* decoder.mid_block.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t19_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5308,7 +5378,7 @@ static const sp_buffer t283_conv2 = {
 };
 /* decoder.mid_block.attentions.0.to_qkv.weight: oixy 1152 x 384 x 1 x 1, until it is repacked */
 static const sp_buffer t26_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_1152, &all_384, &all_1, &all_1}, .stride = {384, 1, 1, 1},
 };
 /* decoder.mid_block.attentions.0.to_qkv: lC 48 x 9216, weights, repacked */
@@ -5318,7 +5388,7 @@ static const sp_buffer t284_to_qkv = {
 };
 /* decoder.mid_block.attentions.0.proj.weight: oixy 384 x 384 x 1 x 1, until it is repacked */
 static const sp_buffer t35_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_384, &all_384, &all_1, &all_1}, .stride = {384, 1, 1, 1},
 };
 /* decoder.mid_block.attentions.0.proj: lC 48 x 3072, weights, repacked */
@@ -5328,7 +5398,7 @@ static const sp_buffer t285_proj = {
 };
 /* decoder.mid_block.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t43_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5339,7 +5409,7 @@ static const sp_buffer t286_conv1 = {
 };
 /* decoder.mid_block.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t50_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5350,7 +5420,7 @@ static const sp_buffer t287_conv2 = {
 };
 /* decoder.up_blocks.0.resnets.0.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t58_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5361,7 +5431,7 @@ static const sp_buffer t288_conv1 = {
 };
 /* decoder.up_blocks.0.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t65_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5372,7 +5442,7 @@ static const sp_buffer t289_conv2 = {
 };
 /* decoder.up_blocks.0.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t73_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5383,7 +5453,7 @@ static const sp_buffer t290_conv1 = {
 };
 /* decoder.up_blocks.0.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t80_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5394,7 +5464,7 @@ static const sp_buffer t291_conv2 = {
 };
 /* decoder.up_blocks.0.resnets.2.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t88_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5405,7 +5475,7 @@ static const sp_buffer t292_conv1 = {
 };
 /* decoder.up_blocks.0.resnets.2.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t95_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5417,7 +5487,7 @@ static const sp_buffer t293_conv2 = {
 /* decoder.up_blocks.0.upsamplers.0.time_conv.weight: oixyz 768 x 384 x 3 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t102_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_768, &all_384, &all_3, &all_1, &all_1}, .stride = {1152, 3, 1, 1, 1},
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv: lrC 48 x 3 x 6144, weights, repacked */
@@ -5428,258 +5498,258 @@ static const sp_buffer t294_time_conv = {
 /* decoder.up_blocks.0.upsamplers.0.resample.1.weight: oixy 192 x 384 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t109_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_192, &all_384, &all_3, &all_3}, .stride = {3456, 9, 3, 1},
 };
-/* decoder.up_blocks.0.upsamplers.0.resample.1: lrsC 48 x 3 x 3 x 1536, weights, repacked */
+/* decoder.up_blocks.0.upsamplers.0.resample.1: glrsC 4 x 48 x 2 x 2 x 1536, weights, repacked */
 static const sp_buffer t295_resample_1 = {
-    .port = SP_NONE, .offset = 82929408, .dtype = SP_BF16, .dims = 4,
-    .stored = {&all_48, &all_3, &all_3, &all_1536}, .stride = {13824, 4608, 1536, 1},
+    .port = SP_NONE, .offset = 82929408, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_4, &all_48, &all_2, &all_2, &all_1536}, .stride = {294912, 6144, 3072, 1536, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv1.weight: oixyz 384 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t116_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv1: rlstC 3 x 24 x 3 x 3 x 3072, weights, repacked */
 static const sp_buffer t296_conv1 = {
-    .port = SP_NONE, .offset = 84257536, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 85289728, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_3072},
         .stride = {663552, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t123_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
 static const sp_buffer t297_conv2 = {
-    .port = SP_NONE, .offset = 88240384, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 89272576, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut.weight: oixyz 384 x 192 x 1 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t127_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_192, &all_1, &all_1, &all_1}, .stride = {192, 1, 1, 1, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut: lC 24 x 3072, weights, repacked */
 static const sp_buffer t298_conv_shortcut = {
-    .port = SP_NONE, .offset = 96203776, .dtype = SP_BF16, .dims = 2,
+    .port = SP_NONE, .offset = 97235968, .dtype = SP_BF16, .dims = 2,
     .stored = {&all_24, &all_3072}, .stride = {3072, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t135_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
 static const sp_buffer t299_conv1 = {
-    .port = SP_NONE, .offset = 96352768, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 97384960, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t142_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
 static const sp_buffer t300_conv2 = {
-    .port = SP_NONE, .offset = 104316928, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 105349120, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t150_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
 static const sp_buffer t301_conv1 = {
-    .port = SP_NONE, .offset = 112281088, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 113313280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t157_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
 static const sp_buffer t302_conv2 = {
-    .port = SP_NONE, .offset = 120245248, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 121277440, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv.weight: oixyz 768 x 384 x 3 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t164_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_768, &all_384, &all_3, &all_1, &all_1}, .stride = {1152, 3, 1, 1, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv: lrC 48 x 3 x 6144, weights, repacked */
 static const sp_buffer t303_time_conv = {
-    .port = SP_NONE, .offset = 128208640, .dtype = SP_BF16, .dims = 3,
+    .port = SP_NONE, .offset = 129240832, .dtype = SP_BF16, .dims = 3,
     .stored = {&all_48, &all_3, &all_6144}, .stride = {18432, 6144, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1.weight: oixy 192 x 384 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t171_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_192, &all_384, &all_3, &all_3}, .stride = {3456, 9, 3, 1},
 };
-/* decoder.up_blocks.1.upsamplers.0.resample.1: lrsC 48 x 3 x 3 x 1536, weights, repacked */
+/* decoder.up_blocks.1.upsamplers.0.resample.1: glrsC 4 x 48 x 2 x 2 x 1536, weights, repacked */
 static const sp_buffer t304_resample_1 = {
-    .port = SP_NONE, .offset = 129979648, .dtype = SP_BF16, .dims = 4,
-    .stored = {&all_48, &all_3, &all_3, &all_1536}, .stride = {13824, 4608, 1536, 1},
+    .port = SP_NONE, .offset = 131011840, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_4, &all_48, &all_2, &all_2, &all_1536}, .stride = {294912, 6144, 3072, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t178_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
 static const sp_buffer t305_conv1 = {
-    .port = SP_NONE, .offset = 131307776, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 133372160, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t185_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
 static const sp_buffer t306_conv2 = {
-    .port = SP_NONE, .offset = 133299456, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 135363840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t193_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
 static const sp_buffer t307_conv1 = {
-    .port = SP_NONE, .offset = 135291136, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 137355520, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t200_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
 static const sp_buffer t308_conv2 = {
-    .port = SP_NONE, .offset = 137282816, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 139347200, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t208_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
 static const sp_buffer t309_conv1 = {
-    .port = SP_NONE, .offset = 139274496, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 141338880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t215_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
 static const sp_buffer t310_conv2 = {
-    .port = SP_NONE, .offset = 141266176, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 143330560, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1.weight: oixy 96 x 192 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t221_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_96, &all_192, &all_3, &all_3}, .stride = {1728, 9, 3, 1},
 };
-/* decoder.up_blocks.2.upsamplers.0.resample.1: lrsC 24 x 3 x 3 x 768, weights, repacked */
+/* decoder.up_blocks.2.upsamplers.0.resample.1: glrsC 4 x 24 x 2 x 2 x 768, weights, repacked */
 static const sp_buffer t311_resample_1 = {
-    .port = SP_NONE, .offset = 143257344, .dtype = SP_BF16, .dims = 4,
-    .stored = {&all_24, &all_3, &all_3, &all_768}, .stride = {6912, 2304, 768, 1},
+    .port = SP_NONE, .offset = 145321728, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_4, &all_24, &all_2, &all_2, &all_768}, .stride = {73728, 3072, 1536, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t228_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
 static const sp_buffer t312_conv1 = {
-    .port = SP_NONE, .offset = 143589632, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 145912064, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t235_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
 static const sp_buffer t313_conv2 = {
-    .port = SP_NONE, .offset = 144087808, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 146410240, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t243_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
 static const sp_buffer t314_conv1 = {
-    .port = SP_NONE, .offset = 144585984, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 146908416, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t250_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
 static const sp_buffer t315_conv2 = {
-    .port = SP_NONE, .offset = 145084160, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 147406592, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t258_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
 static const sp_buffer t316_conv1 = {
-    .port = SP_NONE, .offset = 145582336, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 147904768, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t265_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
 static const sp_buffer t317_conv2 = {
-    .port = SP_NONE, .offset = 146080512, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 148402944, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.conv_out.weight: oixyz 3 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t273_weight = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.conv_out: rlstC 3 x 12 x 3 x 3 x 24, weights, repacked */
 static const sp_buffer t318_conv_out = {
-    .port = SP_NONE, .offset = 146578688, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 148901120, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_24}, .stride = {2592, 216, 72, 24, 1},
 };
 /* latent: NCTHW 1 x 16 x 21 x 60 x 104, the caller's */
@@ -5689,8 +5759,8 @@ static const sp_buffer t0_latent = {
 };
 /* post_quant_conv: NCTHW 1 x 16 x 21 x 60 x 104, in the arena */
 static const sp_buffer t279_post_quant_conv = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_16, &all_21, &cut_21, &all_104}, .stride = {24960, 1, 24960, 1664, 16},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_16, &all_21, &cut_22, &all_104}, .stride = {24960, 1, 24960, 1664, 16},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* post_quant_conv.bias: C 16, weights */
@@ -5700,8 +5770,8 @@ static const sp_buffer t2_bias = {
 };
 /* post_quant_conv: NCTHW 1 x 16 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t4_post_quant_conv = {
-    .port = SP_NONE, .offset = 146594560, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_16, &all_21, &cut_22, &all_104}, .stride = {28288, 1, 28288, 1664, 16},
+    .port = SP_NONE, .offset = 148916992, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_16, &all_21, &cut_23, &all_104}, .stride = {28288, 1, 28288, 1664, 16},
     .period = {0, 0, 3, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
 /* decoder.conv_in.bias: C 384, weights */
@@ -5711,8 +5781,8 @@ static const sp_buffer t6_bias = {
 };
 /* decoder.conv_in: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t8_conv_in = {
-    .port = SP_NONE, .offset = 870005248, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5723,8 +5793,8 @@ static const sp_buffer t9_gamma = {
 };
 /* decoder.mid_block.resnets.0.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t11_norm1 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
@@ -5735,8 +5805,8 @@ static const sp_buffer t13_bias = {
 };
 /* decoder.mid_block.resnets.0.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t15_conv1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5747,8 +5817,8 @@ static const sp_buffer t16_gamma = {
 };
 /* decoder.mid_block.resnets.0.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t18_norm2 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 19,
 };
@@ -5759,8 +5829,8 @@ static const sp_buffer t20_bias = {
 };
 /* decoder.mid_block.resnets.0.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t23_conv2 = {
-    .port = SP_NONE, .offset = 870005248, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5771,8 +5841,8 @@ static const sp_buffer t24_gamma = {
 };
 /* decoder.mid_block.attentions.0.norm: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t25_norm = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5783,29 +5853,29 @@ static const sp_buffer t27_bias = {
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t29_to_qkv = {
-    .port = SP_NONE, .offset = 866411008, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_1152, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
         .stride = {1797120, 1, 1797120, 119808, 1152},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t319_to_qkv = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &cut_24, &all_21, &all_60, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &cut_25, &all_21, &all_60, &all_104},
         .stride = {2396160, 1, 2396160, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t320_to_qkv = {
-    .port = SP_NONE, .offset = 861618688, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &cut_25, &all_21, &all_60, &all_104},
+    .port = SP_NONE, .offset = 863941120, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &cut_26, &all_21, &all_60, &all_104},
         .stride = {2396160, 1, 2396160, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0: NTHWhC 1 x 21 x 60 x 104 x 1 x 384, in the arena */
 static const sp_buffer t33_attentions_0 = {
-    .port = SP_NONE, .offset = 871203328, .dtype = SP_BF16, .dims = 6,
-    .stored = {&all_1, &all_21, &cut_21, &all_104, &all_1, &all_384},
+    .port = SP_NONE, .offset = 873525760, .dtype = SP_BF16, .dims = 6,
+    .stored = {&all_1, &all_21, &cut_22, &all_104, &all_1, &all_384},
         .stride = {599040, 599040, 39936, 384, 384, 1},
     .clock = &clock_1, .stream_dim = 1,
 };
@@ -5816,8 +5886,8 @@ static const sp_buffer t36_bias = {
 };
 /* decoder.mid_block.attentions.0.proj: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t39_proj = {
-    .port = SP_NONE, .offset = 870005248, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5828,8 +5898,8 @@ static const sp_buffer t40_gamma = {
 };
 /* decoder.mid_block.resnets.1.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t42_norm1 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 17,
 };
@@ -5840,8 +5910,8 @@ static const sp_buffer t44_bias = {
 };
 /* decoder.mid_block.resnets.1.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t46_conv1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5852,8 +5922,8 @@ static const sp_buffer t47_gamma = {
 };
 /* decoder.mid_block.resnets.1.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t49_norm2 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 15,
 };
@@ -5864,8 +5934,8 @@ static const sp_buffer t51_bias = {
 };
 /* decoder.mid_block.resnets.1.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t54_conv2 = {
-    .port = SP_NONE, .offset = 870005248, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5876,8 +5946,8 @@ static const sp_buffer t55_gamma = {
 };
 /* decoder.up_blocks.0.resnets.0.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t57_norm1 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 13,
 };
@@ -5888,8 +5958,8 @@ static const sp_buffer t59_bias = {
 };
 /* decoder.up_blocks.0.resnets.0.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t61_conv1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5900,8 +5970,8 @@ static const sp_buffer t62_gamma = {
 };
 /* decoder.up_blocks.0.resnets.0.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t64_norm2 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 11,
 };
@@ -5912,8 +5982,8 @@ static const sp_buffer t66_bias = {
 };
 /* decoder.up_blocks.0.resnets.0.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t69_conv2 = {
-    .port = SP_NONE, .offset = 870005248, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5924,8 +5994,8 @@ static const sp_buffer t70_gamma = {
 };
 /* decoder.up_blocks.0.resnets.1.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t72_norm1 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 9,
 };
@@ -5936,8 +6006,8 @@ static const sp_buffer t74_bias = {
 };
 /* decoder.up_blocks.0.resnets.1.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t76_conv1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5948,8 +6018,8 @@ static const sp_buffer t77_gamma = {
 };
 /* decoder.up_blocks.0.resnets.1.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t79_norm2 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 7,
 };
@@ -5960,8 +6030,8 @@ static const sp_buffer t81_bias = {
 };
 /* decoder.up_blocks.0.resnets.1.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t84_conv2 = {
-    .port = SP_NONE, .offset = 870005248, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5972,8 +6042,8 @@ static const sp_buffer t85_gamma = {
 };
 /* decoder.up_blocks.0.resnets.2.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t87_norm1 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 5,
 };
@@ -5984,8 +6054,8 @@ static const sp_buffer t89_bias = {
 };
 /* decoder.up_blocks.0.resnets.2.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t91_conv1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5996,8 +6066,8 @@ static const sp_buffer t92_gamma = {
 };
 /* decoder.up_blocks.0.resnets.2.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t94_norm2 = {
-    .port = SP_NONE, .offset = 146764288, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 3,
 };
@@ -6008,8 +6078,8 @@ static const sp_buffer t96_bias = {
 };
 /* decoder.up_blocks.0.resnets.2.conv2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t99_conv2 = {
-    .port = SP_NONE, .offset = 175278592, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 177601024, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .period = {0, 0, 3, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
@@ -6020,504 +6090,504 @@ static const sp_buffer t103_bias = {
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv: NCTHW 1 x 768 x 20 x 60 x 104, in the arena */
 static const sp_buffer t105_time_conv = {
-    .port = SP_NONE, .offset = 859542016, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_768, &all_20, &cut_21, &all_104},
+    .port = SP_NONE, .offset = 861864448, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_768, &all_20, &cut_22, &all_104},
         .stride = {1198080, 1, 1198080, 79872, 768},
     .clock = &clock_2, .stream_dim = 2,
 };
 /* decoder.up_blocks.0.upsamplers.0: NCTHW 1 x 384 x 41 x 60 x 104, in the arena */
 static const sp_buffer t107_upsamplers_0 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1.bias: C 192, weights */
 static const sp_buffer t110_bias = {
-    .port = SP_NONE, .offset = 84256512, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 85288704, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1: NCTHW 1 x 192 x 41 x 120 x 208, in the arena */
 static const sp_buffer t112_resample_1 = {
-    .port = SP_NONE, .offset = 866411008, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_41, &cut_29, &all_208},
         .stride = {1198080, 1, 1198080, 39936, 192},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.0.norm1.gamma: C 192, weights */
 static const sp_buffer t113_gamma = {
-    .port = SP_NONE, .offset = 84257024, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 85289216, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.0.norm1: NCTHW 1 x 192 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t115_norm1 = {
-    .port = SP_NONE, .offset = 178872832, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 181195264, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_41, &cut_31, &all_208},
         .stride = {1277952, 1, 1277952, 39936, 192},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.1.resnets.0.conv1.bias: C 384, weights */
 static const sp_buffer t117_bias = {
-    .port = SP_NONE, .offset = 88238848, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 89271040, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.0.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t119_conv1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.0.norm2.gamma: C 384, weights */
 static const sp_buffer t120_gamma = {
-    .port = SP_NONE, .offset = 88239616, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 89271808, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.0.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t122_norm2 = {
-    .port = SP_NONE, .offset = 189096448, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.1.resnets.0.conv2.bias: C 384, weights */
 static const sp_buffer t124_bias = {
-    .port = SP_NONE, .offset = 96203008, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 97235200, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.0.conv2: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t126_conv2 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut.bias: C 384, weights */
 static const sp_buffer t128_bias = {
-    .port = SP_NONE, .offset = 96351232, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 97383424, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut: NCTHW 1 x 384 x 41 x 120 x 208, in place */
 static const sp_buffer t131_conv_shortcut = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.1.norm1.gamma: C 384, weights */
 static const sp_buffer t132_gamma = {
-    .port = SP_NONE, .offset = 96352000, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 97384192, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.1.norm1: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t134_norm1 = {
-    .port = SP_NONE, .offset = 189096448, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 10,
 };
 /* decoder.up_blocks.1.resnets.1.conv1.bias: C 384, weights */
 static const sp_buffer t136_bias = {
-    .port = SP_NONE, .offset = 104315392, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 105347584, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.1.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t138_conv1 = {
-    .port = SP_NONE, .offset = 866411008, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.1.norm2.gamma: C 384, weights */
 static const sp_buffer t139_gamma = {
-    .port = SP_NONE, .offset = 104316160, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 105348352, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.1.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t141_norm2 = {
-    .port = SP_NONE, .offset = 189096448, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 8,
 };
 /* decoder.up_blocks.1.resnets.1.conv2.bias: C 384, weights */
 static const sp_buffer t143_bias = {
-    .port = SP_NONE, .offset = 112279552, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 113311744, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.1.conv2: NCTHW 1 x 384 x 41 x 120 x 208, in place */
 static const sp_buffer t146_conv2 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.2.norm1.gamma: C 384, weights */
 static const sp_buffer t147_gamma = {
-    .port = SP_NONE, .offset = 112280320, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 113312512, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.2.norm1: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t149_norm1 = {
-    .port = SP_NONE, .offset = 189096448, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 6,
 };
 /* decoder.up_blocks.1.resnets.2.conv1.bias: C 384, weights */
 static const sp_buffer t151_bias = {
-    .port = SP_NONE, .offset = 120243712, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 121275904, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.2.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t153_conv1 = {
-    .port = SP_NONE, .offset = 866411008, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.resnets.2.norm2.gamma: C 384, weights */
 static const sp_buffer t154_gamma = {
-    .port = SP_NONE, .offset = 120244480, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 121276672, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.2.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t156_norm2 = {
-    .port = SP_NONE, .offset = 189096448, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 4,
 };
 /* decoder.up_blocks.1.resnets.2.conv2.bias: C 384, weights */
 static const sp_buffer t158_bias = {
-    .port = SP_NONE, .offset = 128207872, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 129240064, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_384}, .stride = {1},
 };
 /* decoder.up_blocks.1.resnets.2.conv2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t161_conv2 = {
-    .port = SP_NONE, .offset = 250438144, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 252760576, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv.bias: C 768, weights */
 static const sp_buffer t165_bias = {
-    .port = SP_NONE, .offset = 129978112, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 131010304, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_768}, .stride = {1},
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv: NCTHW 1 x 768 x 40 x 120 x 208, in the arena */
 static const sp_buffer t167_time_conv = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_768, &all_40, &cut_28, &all_208},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_768, &all_40, &cut_29, &all_208},
         .stride = {4792320, 1, 4792320, 159744, 768},
     .clock = &clock_4, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.upsamplers.0: NCTHW 1 x 384 x 81 x 120 x 208, in the arena */
 static const sp_buffer t169_upsamplers_0 = {
-    .port = SP_NONE, .offset = 895164928, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_81, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1.bias: C 192, weights */
 static const sp_buffer t172_bias = {
-    .port = SP_NONE, .offset = 131306752, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 133371136, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t174_resample_1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.resnets.0.norm1.gamma: C 192, weights */
 static const sp_buffer t175_gamma = {
-    .port = SP_NONE, .offset = 131307264, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 133371648, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.0.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t177_norm1 = {
-    .port = SP_NONE, .offset = 269607424, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.2.resnets.0.conv1.bias: C 192, weights */
 static const sp_buffer t179_bias = {
-    .port = SP_NONE, .offset = 133298432, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 135362816, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.0.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t181_conv1 = {
-    .port = SP_NONE, .offset = 895164928, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.resnets.0.norm2.gamma: C 192, weights */
 static const sp_buffer t182_gamma = {
-    .port = SP_NONE, .offset = 133298944, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 135363328, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.0.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t184_norm2 = {
-    .port = SP_NONE, .offset = 269607424, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 14,
 };
 /* decoder.up_blocks.2.resnets.0.conv2.bias: C 192, weights */
 static const sp_buffer t186_bias = {
-    .port = SP_NONE, .offset = 135290112, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 137354496, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.0.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in place */
 static const sp_buffer t189_conv2 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.resnets.1.norm1.gamma: C 192, weights */
 static const sp_buffer t190_gamma = {
-    .port = SP_NONE, .offset = 135290624, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 137355008, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.1.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t192_norm1 = {
-    .port = SP_NONE, .offset = 269607424, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 12,
 };
 /* decoder.up_blocks.2.resnets.1.conv1.bias: C 192, weights */
 static const sp_buffer t194_bias = {
-    .port = SP_NONE, .offset = 137281792, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 139346176, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.1.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t196_conv1 = {
-    .port = SP_NONE, .offset = 895164928, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.resnets.1.norm2.gamma: C 192, weights */
 static const sp_buffer t197_gamma = {
-    .port = SP_NONE, .offset = 137282304, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 139346688, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.1.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t199_norm2 = {
-    .port = SP_NONE, .offset = 269607424, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 10,
 };
 /* decoder.up_blocks.2.resnets.1.conv2.bias: C 192, weights */
 static const sp_buffer t201_bias = {
-    .port = SP_NONE, .offset = 139273472, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 141337856, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.1.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in place */
 static const sp_buffer t204_conv2 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.resnets.2.norm1.gamma: C 192, weights */
 static const sp_buffer t205_gamma = {
-    .port = SP_NONE, .offset = 139273984, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 141338368, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.2.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t207_norm1 = {
-    .port = SP_NONE, .offset = 269607424, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
 };
 /* decoder.up_blocks.2.resnets.2.conv1.bias: C 192, weights */
 static const sp_buffer t209_bias = {
-    .port = SP_NONE, .offset = 141265152, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 143329536, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.2.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t211_conv1 = {
-    .port = SP_NONE, .offset = 895164928, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.resnets.2.norm2.gamma: C 192, weights */
 static const sp_buffer t212_gamma = {
-    .port = SP_NONE, .offset = 141265664, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 143330048, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.2.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t214_norm2 = {
-    .port = SP_NONE, .offset = 269607424, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
 };
 /* decoder.up_blocks.2.resnets.2.conv2.bias: C 192, weights */
 static const sp_buffer t216_bias = {
-    .port = SP_NONE, .offset = 143256832, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 145321216, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_192}, .stride = {1},
 };
 /* decoder.up_blocks.2.resnets.2.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t219_conv2 = {
-    .port = SP_NONE, .offset = 933503488, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 935825920, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1.bias: C 96, weights */
 static const sp_buffer t222_bias = {
-    .port = SP_NONE, .offset = 143589120, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 145911552, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.0.norm1.gamma: C 96, weights */
 static const sp_buffer t225_gamma = {
-    .port = SP_NONE, .offset = 143589376, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 145911808, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: NCTHW 1 x 96 x 81 x 480 x 832, in the arena */
 static const sp_buffer t224_resample_1 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_38, &all_832},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t227_resample_1 = {
-    .port = SP_NONE, .offset = 428073472, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.3.resnets.0.conv1.bias: C 96, weights */
 static const sp_buffer t229_bias = {
-    .port = SP_NONE, .offset = 144087296, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 146409728, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.0.norm2.gamma: C 96, weights */
 static const sp_buffer t232_gamma = {
-    .port = SP_NONE, .offset = 144087552, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 146409984, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.0.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t234_conv1 = {
-    .port = SP_NONE, .offset = 661938688, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 664261120, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.3.resnets.0.conv2.bias: C 96, weights */
 static const sp_buffer t236_bias = {
-    .port = SP_NONE, .offset = 144585472, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 146907904, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.1.norm1.gamma: C 96, weights */
 static const sp_buffer t240_gamma = {
-    .port = SP_NONE, .offset = 144585728, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 146908160, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.0.conv2: NCTHW 1 x 96 x 81 x 480 x 832, in place */
 static const sp_buffer t239_conv2 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_38, &all_832},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.3.resnets.0.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t242_conv2 = {
-    .port = SP_NONE, .offset = 428073472, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 10,
 };
 /* decoder.up_blocks.3.resnets.1.conv1.bias: C 96, weights */
 static const sp_buffer t244_bias = {
-    .port = SP_NONE, .offset = 145083648, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 147406080, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.1.norm2.gamma: C 96, weights */
 static const sp_buffer t247_gamma = {
-    .port = SP_NONE, .offset = 145083904, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 147406336, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.1.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t249_conv1 = {
-    .port = SP_NONE, .offset = 661938688, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 664261120, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
 };
 /* decoder.up_blocks.3.resnets.1.conv2.bias: C 96, weights */
 static const sp_buffer t251_bias = {
-    .port = SP_NONE, .offset = 145581824, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 147904256, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.2.norm1.gamma: C 96, weights */
 static const sp_buffer t255_gamma = {
-    .port = SP_NONE, .offset = 145582080, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 147904512, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.1.conv2: NCTHW 1 x 96 x 81 x 480 x 832, in place */
 static const sp_buffer t254_conv2 = {
-    .port = SP_NONE, .offset = 856826368, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_38, &all_832},
+    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.3.resnets.1.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t257_conv2 = {
-    .port = SP_NONE, .offset = 428073472, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
 };
 /* decoder.up_blocks.3.resnets.2.conv1.bias: C 96, weights */
 static const sp_buffer t259_bias = {
-    .port = SP_NONE, .offset = 146080000, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 148402432, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.2.norm2.gamma: C 96, weights */
 static const sp_buffer t262_gamma = {
-    .port = SP_NONE, .offset = 146080256, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 148402688, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.2.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t264_conv1 = {
-    .port = SP_NONE, .offset = 661938688, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 664261120, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
 };
 /* decoder.up_blocks.3.resnets.2.conv2.bias: C 96, weights */
 static const sp_buffer t266_bias = {
-    .port = SP_NONE, .offset = 146578176, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 148900608, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.norm_out.gamma: C 96, weights */
 static const sp_buffer t270_gamma = {
-    .port = SP_NONE, .offset = 146578432, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 148900864, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_96}, .stride = {1},
 };
 /* decoder.up_blocks.3.resnets.2.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t272_conv2 = {
-    .port = SP_NONE, .offset = 428073472, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
 };
 /* decoder.conv_out.bias: C 3, weights */
 static const sp_buffer t274_bias = {
-    .port = SP_NONE, .offset = 146594304, .dtype = SP_BF16, .dims = 1,
+    .port = SP_NONE, .offset = 148916736, .dtype = SP_BF16, .dims = 1,
     .stored = {&all_3}, .stride = {1},
 };
 /* video: NCTHW 1 x 3 x 81 x 480 x 832, the caller's */
@@ -6529,115 +6599,115 @@ static const sp_buffer t278_video = {
 /* Exchange 0: halo of post_quant_conv */
 static const sp_move moves_0[] = {
     {.from = &t4_post_quant_conv, .to = &t4_post_quant_conv,
-     .owned = {&all_1, &all_16, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_16, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_16, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_16, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 1: halo of decoder.mid_block.resnets.0.norm1 */
 static const sp_move moves_1[] = {
     {.from = &t11_norm1, .to = &t11_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 2: halo of decoder.mid_block.resnets.0.norm2 */
 static const sp_move moves_2[] = {
     {.from = &t18_norm2, .to = &t18_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 3: gather of decoder.mid_block.attentions.0.to_qkv and 1 more */
 static const sp_move moves_3[] = {
     {.from = &t29_to_qkv, .to = &t319_to_qkv,
-     .owned = {&all_1, &all_1152, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &cut_24, &all_21, &all_60, &all_104},
+     .owned = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &cut_25, &all_21, &all_60, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 0},
     {.from = &t29_to_qkv, .to = &t320_to_qkv,
-     .owned = {&all_1, &all_1152, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &cut_25, &all_21, &all_60, &all_104},
+     .owned = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &cut_26, &all_21, &all_60, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 0},
 };
 
 /* Exchange 4: halo of decoder.mid_block.resnets.1.norm1 */
 static const sp_move moves_4[] = {
     {.from = &t42_norm1, .to = &t42_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 5: halo of decoder.mid_block.resnets.1.norm2 */
 static const sp_move moves_5[] = {
     {.from = &t49_norm2, .to = &t49_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 6: halo of decoder.up_blocks.0.resnets.0.norm1 */
 static const sp_move moves_6[] = {
     {.from = &t57_norm1, .to = &t57_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 7: halo of decoder.up_blocks.0.resnets.0.norm2 */
 static const sp_move moves_7[] = {
     {.from = &t64_norm2, .to = &t64_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 8: halo of decoder.up_blocks.0.resnets.1.norm1 */
 static const sp_move moves_8[] = {
     {.from = &t72_norm1, .to = &t72_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 9: halo of decoder.up_blocks.0.resnets.1.norm2 */
 static const sp_move moves_9[] = {
     {.from = &t79_norm2, .to = &t79_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 10: halo of decoder.up_blocks.0.resnets.2.norm1 */
 static const sp_move moves_10[] = {
     {.from = &t87_norm1, .to = &t87_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 11: halo of decoder.up_blocks.0.resnets.2.norm2 */
 static const sp_move moves_11[] = {
     {.from = &t94_norm2, .to = &t94_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
 };
 
 /* Exchange 12: halo of decoder.up_blocks.0.upsamplers.0 */
 static const sp_move moves_12[] = {
     {.from = &t107_upsamplers_0, .to = &t107_upsamplers_0,
-     .owned = {&all_1, &all_384, &all_41, &cut_21, &all_104},
-     .need = {&all_1, &all_384, &all_41, &cut_22, &all_104},
+     .owned = {&all_1, &all_384, &all_41, &cut_22, &all_104},
+     .need = {&all_1, &all_384, &all_41, &cut_23, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 13: halo of decoder.up_blocks.1.resnets.0.norm1 */
 static const sp_move moves_13[] = {
     {.from = &t115_norm1, .to = &t115_norm1,
-     .owned = {&all_1, &all_192, &all_41, &cut_28, &all_208},
+     .owned = {&all_1, &all_192, &all_41, &cut_29, &all_208},
      .need = {&all_1, &all_192, &all_41, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
@@ -6645,7 +6715,7 @@ static const sp_move moves_13[] = {
 /* Exchange 14: halo of decoder.up_blocks.1.resnets.0.norm2 */
 static const sp_move moves_14[] = {
     {.from = &t122_norm2, .to = &t122_norm2,
-     .owned = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
@@ -6653,7 +6723,7 @@ static const sp_move moves_14[] = {
 /* Exchange 15: halo of decoder.up_blocks.1.resnets.1.norm1 */
 static const sp_move moves_15[] = {
     {.from = &t134_norm1, .to = &t134_norm1,
-     .owned = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
@@ -6661,7 +6731,7 @@ static const sp_move moves_15[] = {
 /* Exchange 16: halo of decoder.up_blocks.1.resnets.1.norm2 */
 static const sp_move moves_16[] = {
     {.from = &t141_norm2, .to = &t141_norm2,
-     .owned = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
@@ -6669,7 +6739,7 @@ static const sp_move moves_16[] = {
 /* Exchange 17: halo of decoder.up_blocks.1.resnets.2.norm1 */
 static const sp_move moves_17[] = {
     {.from = &t149_norm1, .to = &t149_norm1,
-     .owned = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
@@ -6677,7 +6747,7 @@ static const sp_move moves_17[] = {
 /* Exchange 18: halo of decoder.up_blocks.1.resnets.2.norm2 */
 static const sp_move moves_18[] = {
     {.from = &t156_norm2, .to = &t156_norm2,
-     .owned = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
@@ -6685,7 +6755,7 @@ static const sp_move moves_18[] = {
 /* Exchange 19: halo of decoder.up_blocks.1.upsamplers.0 */
 static const sp_move moves_19[] = {
     {.from = &t169_upsamplers_0, .to = &t169_upsamplers_0,
-     .owned = {&all_1, &all_384, &all_81, &cut_28, &all_208},
+     .owned = {&all_1, &all_384, &all_81, &cut_29, &all_208},
      .need = {&all_1, &all_384, &all_81, &cut_31, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6693,7 +6763,7 @@ static const sp_move moves_19[] = {
 /* Exchange 20: halo of decoder.up_blocks.2.resnets.0.norm1 */
 static const sp_move moves_20[] = {
     {.from = &t177_norm1, .to = &t177_norm1,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6701,7 +6771,7 @@ static const sp_move moves_20[] = {
 /* Exchange 21: halo of decoder.up_blocks.2.resnets.0.norm2 */
 static const sp_move moves_21[] = {
     {.from = &t184_norm2, .to = &t184_norm2,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6709,7 +6779,7 @@ static const sp_move moves_21[] = {
 /* Exchange 22: halo of decoder.up_blocks.2.resnets.1.norm1 */
 static const sp_move moves_22[] = {
     {.from = &t192_norm1, .to = &t192_norm1,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6717,7 +6787,7 @@ static const sp_move moves_22[] = {
 /* Exchange 23: halo of decoder.up_blocks.2.resnets.1.norm2 */
 static const sp_move moves_23[] = {
     {.from = &t199_norm2, .to = &t199_norm2,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6725,7 +6795,7 @@ static const sp_move moves_23[] = {
 /* Exchange 24: halo of decoder.up_blocks.2.resnets.2.norm1 */
 static const sp_move moves_24[] = {
     {.from = &t207_norm1, .to = &t207_norm1,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6733,7 +6803,7 @@ static const sp_move moves_24[] = {
 /* Exchange 25: halo of decoder.up_blocks.2.resnets.2.norm2 */
 static const sp_move moves_25[] = {
     {.from = &t214_norm2, .to = &t214_norm2,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6741,7 +6811,7 @@ static const sp_move moves_25[] = {
 /* Exchange 26: halo of decoder.up_blocks.2.resnets.2.conv2 */
 static const sp_move moves_26[] = {
     {.from = &t219_conv2, .to = &t219_conv2,
-     .owned = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
@@ -6749,63 +6819,63 @@ static const sp_move moves_26[] = {
 /* Exchange 27: halo of decoder.up_blocks.2.upsamplers.0.resample.1 */
 static const sp_move moves_27[] = {
     {.from = &t227_resample_1, .to = &t227_resample_1,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 28: halo of decoder.up_blocks.3.resnets.0.conv1 */
 static const sp_move moves_28[] = {
     {.from = &t234_conv1, .to = &t234_conv1,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 29: halo of decoder.up_blocks.3.resnets.0.conv2 */
 static const sp_move moves_29[] = {
     {.from = &t242_conv2, .to = &t242_conv2,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 30: halo of decoder.up_blocks.3.resnets.1.conv1 */
 static const sp_move moves_30[] = {
     {.from = &t249_conv1, .to = &t249_conv1,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 31: halo of decoder.up_blocks.3.resnets.1.conv2 */
 static const sp_move moves_31[] = {
     {.from = &t257_conv2, .to = &t257_conv2,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 32: halo of decoder.up_blocks.3.resnets.2.conv1 */
 static const sp_move moves_32[] = {
     {.from = &t264_conv1, .to = &t264_conv1,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 33: halo of decoder.up_blocks.3.resnets.2.conv2 */
 static const sp_move moves_33[] = {
     {.from = &t272_conv2, .to = &t272_conv2,
-     .owned = {&all_1, &all_96, &all_81, &cut_38, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 34: gather of video */
 static const sp_move moves_34[] = {
     {.from = &t278_video, .to = &t278_video,
-     .owned = {&all_1, &all_3, &all_81, &cut_38, &all_832},
+     .owned = {&all_1, &all_3, &all_81, &cut_39, &all_832},
      .need = {&all_1, &all_3, &all_81, &all_480, &all_832},
      .order = {2, 0, 1, 3, 4}, .route = SP_PACKED_GATHER, .looped = 0},
 };
@@ -6941,7 +7011,7 @@ static const sp_step schedule[] = {
 
     /* decoder.up_blocks.0.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
-     .kernel = &repack_7_launch, .box = {&all_48, &all_3, &all_3, &all_1536},
+     .kernel = &repack_7_launch, .box = {&all_4, &all_48, &all_2, &all_2, &all_1536},
      .operands = {&t109_weight, &t295_resample_1},
      .bytes = 0},
 
@@ -6995,7 +7065,7 @@ static const sp_step schedule[] = {
 
     /* decoder.up_blocks.1.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
-     .kernel = &repack_7_launch, .box = {&all_48, &all_3, &all_3, &all_1536},
+     .kernel = &repack_7_launch, .box = {&all_4, &all_48, &all_2, &all_2, &all_1536},
      .operands = {&t171_weight, &t304_resample_1},
      .bytes = 0},
 
@@ -7037,7 +7107,7 @@ static const sp_step schedule[] = {
 
     /* decoder.up_blocks.2.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
-     .kernel = &repack_11_launch, .box = {&all_24, &all_3, &all_3, &all_768},
+     .kernel = &repack_11_launch, .box = {&all_4, &all_24, &all_2, &all_2, &all_768},
      .operands = {&t221_weight, &t311_resample_1},
      .bytes = 0},
 
@@ -7085,14 +7155,14 @@ static const sp_step schedule[] = {
 
     /* post_quant_conv: copy; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 16 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
-     .kernel = &map_14_launch, .box = {&all_1, &all_16, &all_21, &cut_21, &all_104},
+     .kernel = &map_14_launch, .box = {&all_1, &all_16, &all_21, &cut_22, &all_104},
      .operands = {&t0_latent, &t279_post_quant_conv},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 2096640},
 
     /* post_quant_conv: conv3d; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 16 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
-     .kernel = &contract_15_launch, .box = {&all_1, &all_16, &all_21, &cut_21, &all_104, &all_16},
+     .kernel = &contract_15_launch, .box = {&all_1, &all_16, &all_21, &cut_22, &all_104, &all_16},
      .operands = {&t279_post_quant_conv, &t280_post_quant_conv, &t2_bias, &t4_post_quant_conv},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 2108064, .flops_per_point = 2.0},
@@ -7100,24 +7170,24 @@ static const sp_step schedule[] = {
     {.action = SP_START, .label = "halo of post_quant_conv", .exchange = 0},
     /* decoder.conv_in: conv3d; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.conv_in",
-     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_16},
      .operands = {&t4_post_quant_conv, &t281_conv_in, &t6_bias, &t8_conv_in},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 29707008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.conv_in", .exchange = 0,
-     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_16},
      .operands = {&t4_post_quant_conv, &t281_conv_in, &t6_bias, &t8_conv_in},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 13013760, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 0},
 
     /* decoder.mid_block.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t8_conv_in, &t9_gamma, &t11_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7126,24 +7196,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.0.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t11_norm1, &t282_conv1, &t13_bias, &t15_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.0.conv1", .exchange = 1,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t11_norm1, &t282_conv1, &t13_bias, &t15_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 1},
 
     /* decoder.mid_block.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t15_conv1, &t16_gamma, &t18_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7152,24 +7222,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.0.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t18_norm2, &t283_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.0.conv2", .exchange = 2,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t18_norm2, &t283_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 2},
 
     /* decoder.mid_block.attentions.0.norm: rms_norm; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384
      * x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.norm",
-     .kernel = &map_20_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_20_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t23_conv2, &t24_gamma, &t25_norm},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7177,7 +7247,7 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.attentions.0.to_qkv: conv2d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 1152 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.to_qkv",
-     .kernel = &contract_21_launch, .box = {&all_1, &all_1152, &all_21, &cut_21, &all_104,
+     .kernel = &contract_21_launch, .box = {&all_1, &all_1152, &all_21, &cut_22, &all_104,
          &all_384},
      .operands = {&t25_norm, &t284_to_qkv, &t27_bias, &t29_to_qkv},
      .clock = &clock_1, .stream_var = 2,
@@ -7190,7 +7260,7 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.attentions.0: attention; NCTHW 1 x 1152 x 21 x 60 x 104 -> NTHWhC 1 x 21 x
      * 60 x 104 x 1 x 384 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0",
-     .kernel = &attend_22_launch, .box = {&all_1, &all_21, &cut_21, &all_104, &all_1, &all_384,
+     .kernel = &attend_22_launch, .box = {&all_1, &all_21, &cut_22, &all_104, &all_1, &all_384,
          &all_60, &all_104, &all_384},
      .operands = {&t29_to_qkv, &t319_to_qkv, &t320_to_qkv, &t33_attentions_0},
      .clock = &clock_1, .stream_var = 1,
@@ -7199,7 +7269,7 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.attentions.0.proj: conv2d + add; NTHWhC 1 x 21 x 60 x 104 x 1 x 384 ->
      * NCTHW 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.proj",
-     .kernel = &contract_23_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_384},
+     .kernel = &contract_23_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_384},
      .operands = {&t33_attentions_0, &t285_proj, &t36_bias, &t23_conv2, &t39_proj},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 81688320, .flops_per_point = 2.0},
@@ -7207,7 +7277,7 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t39_proj, &t40_gamma, &t42_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7216,24 +7286,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t42_norm1, &t286_conv1, &t44_bias, &t46_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.1.conv1", .exchange = 4,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t42_norm1, &t286_conv1, &t44_bias, &t46_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 4},
 
     /* decoder.mid_block.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t46_conv1, &t47_gamma, &t49_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7242,24 +7312,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t49_norm2, &t287_conv2, &t51_bias, &t39_proj, &t54_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.1.conv2", .exchange = 5,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t49_norm2, &t287_conv2, &t51_bias, &t39_proj, &t54_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 5},
 
     /* decoder.up_blocks.0.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t54_conv2, &t55_gamma, &t57_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7268,24 +7338,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.0.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t57_norm1, &t288_conv1, &t59_bias, &t61_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.0.conv1", .exchange = 6,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t57_norm1, &t288_conv1, &t59_bias, &t61_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 6},
 
     /* decoder.up_blocks.0.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t61_conv1, &t62_gamma, &t64_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7294,24 +7364,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.0.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t64_norm2, &t289_conv2, &t66_bias, &t54_conv2, &t69_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.0.conv2", .exchange = 7,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t64_norm2, &t289_conv2, &t66_bias, &t54_conv2, &t69_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 7},
 
     /* decoder.up_blocks.0.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t69_conv2, &t70_gamma, &t72_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7320,24 +7390,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t72_norm1, &t290_conv1, &t74_bias, &t76_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.1.conv1", .exchange = 8,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t72_norm1, &t290_conv1, &t74_bias, &t76_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 8},
 
     /* decoder.up_blocks.0.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t76_conv1, &t77_gamma, &t79_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7346,24 +7416,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t79_norm2, &t291_conv2, &t81_bias, &t69_conv2, &t84_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.1.conv2", .exchange = 9,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t79_norm2, &t291_conv2, &t81_bias, &t69_conv2, &t84_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 9},
 
     /* decoder.up_blocks.0.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t84_conv2, &t85_gamma, &t87_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7372,24 +7442,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.2.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t87_norm1, &t292_conv1, &t89_bias, &t91_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.2.conv1", .exchange = 10,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t87_norm1, &t292_conv1, &t89_bias, &t91_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 10},
 
     /* decoder.up_blocks.0.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t91_conv1, &t92_gamma, &t94_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50335488},
@@ -7398,24 +7468,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.2.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv2",
-     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
+     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t94_norm2, &t293_conv2, &t96_bias, &t84_conv2, &t99_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.2.conv2", .exchange = 11,
-     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_21, &all_104, &all_3,
+     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t94_norm2, &t293_conv2, &t96_bias, &t84_conv2, &t99_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_23, .hole_var = 3,
+     .hole = &cut_24, .hole_var = 3,
      .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 11},
 
     /* decoder.up_blocks.0.upsamplers.0.time_conv: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 768 x 20 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.time_conv",
-     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_20, &cut_21, &all_104, &all_3,
+     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_20, &cut_22, &all_104, &all_3,
          &all_384},
      .operands = {&t99_conv2, &t294_time_conv, &t103_bias, &t105_time_conv},
      .clock = &clock_2, .stream_var = 2,
@@ -7424,7 +7494,7 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.upsamplers.0: concat; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x 41
      * x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0",
-     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_41, &cut_21, &all_104},
+     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_41, &cut_22, &all_104},
      .operands = {&t99_conv2, &t105_time_conv, &t107_upsamplers_0},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 98242560, .sizes = sizes_2},
@@ -7433,25 +7503,25 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.upsamplers.0.resample.1: conv2d; NCTHW 1 x 384 x 41 x 60 x 104 -> NCTHW 1
      * x 192 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_30, &all_208, &all_3,
-         &all_3, &all_384},
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_24, &all_104, &all_4,
+         &all_2, &all_2, &all_384},
      .operands = {&t107_upsamplers_0, &t295_resample_1, &t110_bias, &t112_resample_1},
      .clock = &clock_3, .stream_var = 2,
-     .bytes = 168691584, .sizes = sizes_3, .flops_per_point = 2.0},
+     .bytes = 170719104, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
         .exchange = 12,
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_28, &all_208, &all_3,
-         &all_3, &all_384},
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_22, &all_104, &all_4,
+         &all_2, &all_2, &all_384},
      .operands = {&t107_upsamplers_0, &t295_resample_1, &t110_bias, &t112_resample_1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
-     .bytes = 44251008, .sizes = sizes_3, .flops_per_point = 2.0},
+     .hole = &cut_24, .hole_var = 3,
+     .bytes = 85575552, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 12},
 
     /* decoder.up_blocks.1.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 192 x 41 x 120 x 208 -> NCTHW
      * 1 x 192 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_41, &cut_28, &all_208},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_41, &cut_29, &all_208},
      .operands = {&t112_resample_1, &t113_gamma, &t115_norm1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 196493184},
@@ -7460,24 +7530,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.0.conv1: conv3d; NCTHW 1 x 192 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv1",
-     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
+     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t115_norm1, &t296_conv1, &t117_bias, &t119_conv1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 452312832, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.0.conv1", .exchange = 13,
-     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
+     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t115_norm1, &t296_conv1, &t117_bias, &t119_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
+     .hole = &cut_32, .hole_var = 3,
      .bytes = 122281728, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 13},
 
     /* decoder.up_blocks.1.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .operands = {&t119_conv1, &t120_gamma, &t122_norm2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7486,24 +7556,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.0.conv2: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv2",
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t122_norm2, &t297_conv2, &t124_bias, &t126_conv2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.0.conv2", .exchange = 14,
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t122_norm2, &t297_conv2, &t124_bias, &t126_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
+     .hole = &cut_32, .hole_var = 3,
      .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 14},
 
     /* decoder.up_blocks.1.resnets.0.conv_shortcut: conv3d + add; NCTHW 1 x 192 x 41 x 120 x 208 ->
      * NCTHW 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv_shortcut",
-     .kernel = &contract_31_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_192},
+     .kernel = &contract_31_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_192},
      .operands = {&t112_resample_1, &t298_conv_shortcut, &t126_conv2, &t128_bias,
          &t131_conv_shortcut},
      .clock = &clock_3, .stream_var = 2,
@@ -7512,7 +7582,7 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .operands = {&t131_conv_shortcut, &t132_gamma, &t134_norm1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7521,24 +7591,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv1",
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t134_norm1, &t299_conv1, &t136_bias, &t138_conv1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.1.conv1", .exchange = 15,
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t134_norm1, &t299_conv1, &t136_bias, &t138_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
+     .hole = &cut_32, .hole_var = 3,
      .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 15},
 
     /* decoder.up_blocks.1.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .operands = {&t138_conv1, &t139_gamma, &t141_norm2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7547,24 +7617,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
      * x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv2",
-     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
+     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t141_norm2, &t300_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 904609536, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.1.conv2", .exchange = 16,
-     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
+     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t141_norm2, &t300_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
+     .hole = &cut_32, .hole_var = 3,
      .bytes = 244547328, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 16},
 
     /* decoder.up_blocks.1.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .operands = {&t146_conv2, &t147_gamma, &t149_norm1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7573,24 +7643,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.2.conv1: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv1",
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t149_norm1, &t301_conv1, &t151_bias, &t153_conv1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.2.conv1", .exchange = 17,
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t149_norm1, &t301_conv1, &t151_bias, &t153_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
+     .hole = &cut_32, .hole_var = 3,
      .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 17},
 
     /* decoder.up_blocks.1.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
      .operands = {&t153_conv1, &t154_gamma, &t156_norm2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7599,24 +7669,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.2.conv2: conv3d + add; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
      * x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv2",
-     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
+     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t156_norm2, &t302_conv2, &t158_bias, &t146_conv2, &t161_conv2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 904609536, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.2.conv2", .exchange = 18,
-     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_28, &all_208, &all_3,
+     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t156_norm2, &t302_conv2, &t158_bias, &t146_conv2, &t161_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_30, .hole_var = 3,
+     .hole = &cut_32, .hole_var = 3,
      .bytes = 244547328, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 18},
 
     /* decoder.up_blocks.1.upsamplers.0.time_conv: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
      * x 768 x 40 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.time_conv",
-     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_40, &cut_28, &all_208, &all_3,
+     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_40, &cut_29, &all_208, &all_3,
          &all_384},
      .operands = {&t161_conv2, &t303_time_conv, &t165_bias, &t167_time_conv},
      .clock = &clock_4, .stream_var = 2,
@@ -7625,7 +7695,7 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.upsamplers.0: concat; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384 x
      * 81 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0",
-     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_81, &cut_28, &all_208},
+     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_81, &cut_29, &all_208},
      .operands = {&t161_conv2, &t167_time_conv, &t169_upsamplers_0},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 776355840, .sizes = sizes_2},
@@ -7634,25 +7704,25 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.upsamplers.0.resample.1: conv2d; NCTHW 1 x 384 x 81 x 120 x 208 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
-         &all_3, &all_384},
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_32, &all_208, &all_4,
+         &all_2, &all_2, &all_384},
      .operands = {&t169_upsamplers_0, &t304_resample_1, &t172_bias, &t174_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 1127714688, .sizes = sizes_4, .flops_per_point = 2.0},
+     .bytes = 1149390720, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
         .exchange = 19,
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
-         &all_3, &all_384},
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_29, &all_208, &all_4,
+         &all_2, &all_2, &all_384},
      .operands = {&t169_upsamplers_0, &t304_resample_1, &t172_bias, &t174_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
-     .bytes = 131391360, .sizes = sizes_4, .flops_per_point = 2.0},
+     .hole = &cut_32, .hole_var = 3,
+     .bytes = 153067392, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 19},
 
     /* decoder.up_blocks.2.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .operands = {&t174_resample_1, &t175_gamma, &t177_norm1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7661,24 +7731,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.0.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t177_norm1, &t305_conv1, &t179_bias, &t181_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.0.conv1", .exchange = 20,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t177_norm1, &t305_conv1, &t179_bias, &t181_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
+     .hole = &cut_38, .hole_var = 3,
      .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 20},
 
     /* decoder.up_blocks.2.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.norm2",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .operands = {&t181_conv1, &t182_gamma, &t184_norm2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7687,24 +7757,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.0.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv2",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t184_norm2, &t306_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.0.conv2", .exchange = 21,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t184_norm2, &t306_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
+     .hole = &cut_38, .hole_var = 3,
      .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 21},
 
     /* decoder.up_blocks.2.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .operands = {&t189_conv2, &t190_gamma, &t192_norm1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7713,24 +7783,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.1.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t192_norm1, &t307_conv1, &t194_bias, &t196_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.1.conv1", .exchange = 22,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t192_norm1, &t307_conv1, &t194_bias, &t196_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
+     .hole = &cut_38, .hole_var = 3,
      .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 22},
 
     /* decoder.up_blocks.2.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.norm2",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .operands = {&t196_conv1, &t197_gamma, &t199_norm2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7739,24 +7809,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.1.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv2",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t199_norm2, &t308_conv2, &t201_bias, &t189_conv2, &t204_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.1.conv2", .exchange = 23,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t199_norm2, &t308_conv2, &t201_bias, &t189_conv2, &t204_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
+     .hole = &cut_38, .hole_var = 3,
      .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 23},
 
     /* decoder.up_blocks.2.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .operands = {&t204_conv2, &t205_gamma, &t207_norm1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7765,24 +7835,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.2.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t207_norm1, &t309_conv1, &t209_bias, &t211_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.2.conv1", .exchange = 24,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t207_norm1, &t309_conv1, &t209_bias, &t211_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
+     .hole = &cut_38, .hole_var = 3,
      .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 24},
 
     /* decoder.up_blocks.2.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.norm2",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
      .operands = {&t211_conv1, &t212_gamma, &t214_norm2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7791,17 +7861,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.2.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv2",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t214_norm2, &t310_conv2, &t216_bias, &t204_conv2, &t219_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.2.conv2", .exchange = 25,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_34, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
          &all_3, &all_3, &all_192},
      .operands = {&t214_norm2, &t310_conv2, &t216_bias, &t204_conv2, &t219_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_36, .hole_var = 3,
+     .hole = &cut_38, .hole_var = 3,
      .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 25},
 
@@ -7809,21 +7879,21 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.upsamplers.0.resample.1: conv2d + rms_norm + silu; NCTHW 1 x 192 x 81 x
      * 240 x 416 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
-     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
-         &all_3, &all_192},
+     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_416, &all_4,
+         &all_2, &all_2, &all_192},
      .operands = {&t219_conv2, &t311_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
          &t227_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 3772301184, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 3648327552, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
         .exchange = 26,
-     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
-         &all_3, &all_192},
+     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_35, &all_416, &all_4,
+         &all_2, &all_2, &all_192},
      .operands = {&t219_conv2, &t311_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
          &t227_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
-     .bytes = 162246528, .sizes = sizes_5, .flops_per_point = 2.0},
+     .hole = &cut_38, .hole_var = 3,
+     .bytes = 297058176, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 26},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.2.upsamplers.0.resample.1",
@@ -7831,17 +7901,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.0.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t227_resample_1, &t312_conv1, &t229_bias, &t232_gamma, &t234_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.0.conv1", .exchange = 27,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t227_resample_1, &t312_conv1, &t229_bias, &t232_gamma, &t234_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 27},
 
@@ -7849,19 +7919,19 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.0.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv2",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t234_conv1, &t313_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
          &t242_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 6756128640, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.0.conv2", .exchange = 28,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t234_conv1, &t313_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
          &t242_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 280745856, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 28},
 
@@ -7869,17 +7939,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.1.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t242_conv2, &t314_conv1, &t244_bias, &t247_gamma, &t249_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.1.conv1", .exchange = 29,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t242_conv2, &t314_conv1, &t244_bias, &t247_gamma, &t249_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 29},
 
@@ -7887,19 +7957,19 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.1.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv2",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t249_conv1, &t315_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
          &t257_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 6756128640, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.1.conv2", .exchange = 30,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t249_conv1, &t315_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
          &t257_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 280745856, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 30},
 
@@ -7907,17 +7977,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.2.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t257_conv2, &t316_conv1, &t259_bias, &t262_gamma, &t264_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.2.conv1", .exchange = 31,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t257_conv2, &t316_conv1, &t259_bias, &t262_gamma, &t264_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 31},
 
@@ -7925,17 +7995,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.2.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv2",
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t264_conv1, &t317_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 5255174016, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.2.conv2", .exchange = 32,
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t264_conv1, &t317_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 228988800, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 32},
 
@@ -7943,17 +8013,17 @@ static const sp_step schedule[] = {
     /* decoder.conv_out: conv3d + clamp + output; NCTHW 1 x 96 x 81 x 480 x 832 -> NCTHW 1 x 3 x 81
      * x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.conv_out",
-     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_41, &all_832, &all_3,
+     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_42, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t272_conv2, &t318_conv_out, &t274_bias, &t278_video},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2290037310, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.conv_out", .exchange = 33,
-     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_38, &all_832, &all_3,
+     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_39, &all_832, &all_3,
          &all_3, &all_3, &all_96},
      .operands = {&t272_conv2, &t318_conv_out, &t274_bias, &t278_video},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_41, .hole_var = 3,
+     .hole = &cut_42, .hole_var = 3,
      .bytes = 116959806, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 33},
 
@@ -8176,179 +8246,179 @@ static const sp_weight weight_table[] = {
      82927872, 1536, 0x2ed4e6cfa007fa27U, other_keys + 80},
     {"decoder.up_blocks.0.upsamplers.0.resample.1.weight", SP_BF16, 4, {192, 384, 3, 3}, false,
         &t109_weight, 15, 1,
-     82929408, 1327104, 0x8db7ad45f0e01383U, other_keys + 82},
+     82929408, 2359296, 0x307c8b0dc8b1f95bU, other_keys + 82},
     {"decoder.up_blocks.0.upsamplers.0.resample.1.bias", SP_BF16, 1, {192}, false, &t110_bias, 16,
         0,
-     84256512, 512, 0xa96f86f275eaf6a1U, other_keys + 84},
+     85288704, 512, 0xa96f86f275eaf6a1U, other_keys + 84},
     {"decoder.up_blocks.1.resnets.0.norm1.gamma", SP_BF16, 1, {192}, false, &t113_gamma, 16, 0,
-     84257024, 512, 0xa96f86f275eaf6a1U, other_keys + 86},
+     85289216, 512, 0xa96f86f275eaf6a1U, other_keys + 86},
     {"decoder.up_blocks.1.resnets.0.conv1.weight", SP_BF16, 5, {384, 192, 3, 3, 3}, false,
         &t116_weight, 16, 1,
-     84257536, 3981312, 0x71a7c13a59460b8fU, other_keys + 88},
+     85289728, 3981312, 0x71a7c13a59460b8fU, other_keys + 88},
     {"decoder.up_blocks.1.resnets.0.conv1.bias", SP_BF16, 1, {384}, false, &t117_bias, 17, 0,
-     88238848, 768, 0xe928257ad52a6f61U, other_keys + 90},
+     89271040, 768, 0xe928257ad52a6f61U, other_keys + 90},
     {"decoder.up_blocks.1.resnets.0.norm2.gamma", SP_BF16, 1, {384}, false, &t120_gamma, 17, 0,
-     88239616, 768, 0xe928257ad52a6f61U, other_keys + 92},
+     89271808, 768, 0xe928257ad52a6f61U, other_keys + 92},
     {"decoder.up_blocks.1.resnets.0.conv2.weight", SP_BF16, 5, {384, 384, 3, 3, 3}, false,
         &t123_weight, 17, 1,
-     88240384, 7962624, 0x0ff9729ce1882b79U, other_keys + 94},
+     89272576, 7962624, 0x0ff9729ce1882b79U, other_keys + 94},
     {"decoder.up_blocks.1.resnets.0.conv2.bias", SP_BF16, 1, {384}, false, &t124_bias, 18, 0,
-     96203008, 768, 0xe928257ad52a6f61U, other_keys + 96},
+     97235200, 768, 0xe928257ad52a6f61U, other_keys + 96},
     {"decoder.up_blocks.1.resnets.0.conv_shortcut.weight", SP_BF16, 5, {384, 192, 1, 1, 1}, false,
         &t127_weight, 18, 1,
-     96203776, 147456, 0x6494133d12384127U, other_keys + 98},
+     97235968, 147456, 0x6494133d12384127U, other_keys + 98},
     {"decoder.up_blocks.1.resnets.0.conv_shortcut.bias", SP_BF16, 1, {384}, false, &t128_bias, 19,
         0,
-     96351232, 768, 0xe928257ad52a6f61U, other_keys + 100},
+     97383424, 768, 0xe928257ad52a6f61U, other_keys + 100},
     {"decoder.up_blocks.1.resnets.1.norm1.gamma", SP_BF16, 1, {384}, false, &t132_gamma, 19, 0,
-     96352000, 768, 0xe928257ad52a6f61U, other_keys + 102},
+     97384192, 768, 0xe928257ad52a6f61U, other_keys + 102},
     {"decoder.up_blocks.1.resnets.1.conv1.weight", SP_BF16, 5, {384, 384, 3, 3, 3}, false,
         &t135_weight, 19, 1,
-     96352768, 7962624, 0x0ff9729ce1882b79U, other_keys + 104},
+     97384960, 7962624, 0x0ff9729ce1882b79U, other_keys + 104},
     {"decoder.up_blocks.1.resnets.1.conv1.bias", SP_BF16, 1, {384}, false, &t136_bias, 20, 0,
-     104315392, 768, 0xe928257ad52a6f61U, other_keys + 106},
+     105347584, 768, 0xe928257ad52a6f61U, other_keys + 106},
     {"decoder.up_blocks.1.resnets.1.norm2.gamma", SP_BF16, 1, {384}, false, &t139_gamma, 20, 0,
-     104316160, 768, 0xe928257ad52a6f61U, other_keys + 108},
+     105348352, 768, 0xe928257ad52a6f61U, other_keys + 108},
     {"decoder.up_blocks.1.resnets.1.conv2.weight", SP_BF16, 5, {384, 384, 3, 3, 3}, false,
         &t142_weight, 20, 1,
-     104316928, 7962624, 0x0ff9729ce1882b79U, other_keys + 110},
+     105349120, 7962624, 0x0ff9729ce1882b79U, other_keys + 110},
     {"decoder.up_blocks.1.resnets.1.conv2.bias", SP_BF16, 1, {384}, false, &t143_bias, 21, 0,
-     112279552, 768, 0xe928257ad52a6f61U, other_keys + 112},
+     113311744, 768, 0xe928257ad52a6f61U, other_keys + 112},
     {"decoder.up_blocks.1.resnets.2.norm1.gamma", SP_BF16, 1, {384}, false, &t147_gamma, 21, 0,
-     112280320, 768, 0xe928257ad52a6f61U, other_keys + 114},
+     113312512, 768, 0xe928257ad52a6f61U, other_keys + 114},
     {"decoder.up_blocks.1.resnets.2.conv1.weight", SP_BF16, 5, {384, 384, 3, 3, 3}, false,
         &t150_weight, 21, 1,
-     112281088, 7962624, 0x0ff9729ce1882b79U, other_keys + 116},
+     113313280, 7962624, 0x0ff9729ce1882b79U, other_keys + 116},
     {"decoder.up_blocks.1.resnets.2.conv1.bias", SP_BF16, 1, {384}, false, &t151_bias, 22, 0,
-     120243712, 768, 0xe928257ad52a6f61U, other_keys + 118},
+     121275904, 768, 0xe928257ad52a6f61U, other_keys + 118},
     {"decoder.up_blocks.1.resnets.2.norm2.gamma", SP_BF16, 1, {384}, false, &t154_gamma, 22, 0,
-     120244480, 768, 0xe928257ad52a6f61U, other_keys + 120},
+     121276672, 768, 0xe928257ad52a6f61U, other_keys + 120},
     {"decoder.up_blocks.1.resnets.2.conv2.weight", SP_BF16, 5, {384, 384, 3, 3, 3}, false,
         &t157_weight, 22, 1,
-     120245248, 7962624, 0x0ff9729ce1882b79U, other_keys + 122},
+     121277440, 7962624, 0x0ff9729ce1882b79U, other_keys + 122},
     {"decoder.up_blocks.1.resnets.2.conv2.bias", SP_BF16, 1, {384}, false, &t158_bias, 23, 0,
-     128207872, 768, 0xe928257ad52a6f61U, other_keys + 124},
+     129240064, 768, 0xe928257ad52a6f61U, other_keys + 124},
     {"decoder.up_blocks.1.upsamplers.0.time_conv.weight", SP_BF16, 5, {768, 384, 3, 1, 1}, false,
         &t164_weight, 23, 1,
-     128208640, 1769472, 0x328642593761da87U, other_keys + 126},
+     129240832, 1769472, 0x328642593761da87U, other_keys + 126},
     {"decoder.up_blocks.1.upsamplers.0.time_conv.bias", SP_BF16, 1, {768}, false, &t165_bias, 24, 0,
-     129978112, 1536, 0x2ed4e6cfa007fa27U, other_keys + 128},
+     131010304, 1536, 0x2ed4e6cfa007fa27U, other_keys + 128},
     {"decoder.up_blocks.1.upsamplers.0.resample.1.weight", SP_BF16, 4, {192, 384, 3, 3}, false,
         &t171_weight, 24, 1,
-     129979648, 1327104, 0x8db7ad45f0e01383U, other_keys + 130},
+     131011840, 2359296, 0x307c8b0dc8b1f95bU, other_keys + 130},
     {"decoder.up_blocks.1.upsamplers.0.resample.1.bias", SP_BF16, 1, {192}, false, &t172_bias, 25,
         0,
-     131306752, 512, 0xa96f86f275eaf6a1U, other_keys + 132},
+     133371136, 512, 0xa96f86f275eaf6a1U, other_keys + 132},
     {"decoder.up_blocks.2.resnets.0.norm1.gamma", SP_BF16, 1, {192}, false, &t175_gamma, 25, 0,
-     131307264, 512, 0xa96f86f275eaf6a1U, other_keys + 134},
+     133371648, 512, 0xa96f86f275eaf6a1U, other_keys + 134},
     {"decoder.up_blocks.2.resnets.0.conv1.weight", SP_BF16, 5, {192, 192, 3, 3, 3}, false,
         &t178_weight, 25, 1,
-     131307776, 1990656, 0x56b3fe0b4e319761U, other_keys + 136},
+     133372160, 1990656, 0x56b3fe0b4e319761U, other_keys + 136},
     {"decoder.up_blocks.2.resnets.0.conv1.bias", SP_BF16, 1, {192}, false, &t179_bias, 26, 0,
-     133298432, 512, 0xa96f86f275eaf6a1U, other_keys + 138},
+     135362816, 512, 0xa96f86f275eaf6a1U, other_keys + 138},
     {"decoder.up_blocks.2.resnets.0.norm2.gamma", SP_BF16, 1, {192}, false, &t182_gamma, 26, 0,
-     133298944, 512, 0xa96f86f275eaf6a1U, other_keys + 140},
+     135363328, 512, 0xa96f86f275eaf6a1U, other_keys + 140},
     {"decoder.up_blocks.2.resnets.0.conv2.weight", SP_BF16, 5, {192, 192, 3, 3, 3}, false,
         &t185_weight, 26, 1,
-     133299456, 1990656, 0x56b3fe0b4e319761U, other_keys + 142},
+     135363840, 1990656, 0x56b3fe0b4e319761U, other_keys + 142},
     {"decoder.up_blocks.2.resnets.0.conv2.bias", SP_BF16, 1, {192}, false, &t186_bias, 27, 0,
-     135290112, 512, 0xa96f86f275eaf6a1U, other_keys + 144},
+     137354496, 512, 0xa96f86f275eaf6a1U, other_keys + 144},
     {"decoder.up_blocks.2.resnets.1.norm1.gamma", SP_BF16, 1, {192}, false, &t190_gamma, 27, 0,
-     135290624, 512, 0xa96f86f275eaf6a1U, other_keys + 146},
+     137355008, 512, 0xa96f86f275eaf6a1U, other_keys + 146},
     {"decoder.up_blocks.2.resnets.1.conv1.weight", SP_BF16, 5, {192, 192, 3, 3, 3}, false,
         &t193_weight, 27, 1,
-     135291136, 1990656, 0x56b3fe0b4e319761U, other_keys + 148},
+     137355520, 1990656, 0x56b3fe0b4e319761U, other_keys + 148},
     {"decoder.up_blocks.2.resnets.1.conv1.bias", SP_BF16, 1, {192}, false, &t194_bias, 28, 0,
-     137281792, 512, 0xa96f86f275eaf6a1U, other_keys + 150},
+     139346176, 512, 0xa96f86f275eaf6a1U, other_keys + 150},
     {"decoder.up_blocks.2.resnets.1.norm2.gamma", SP_BF16, 1, {192}, false, &t197_gamma, 28, 0,
-     137282304, 512, 0xa96f86f275eaf6a1U, other_keys + 152},
+     139346688, 512, 0xa96f86f275eaf6a1U, other_keys + 152},
     {"decoder.up_blocks.2.resnets.1.conv2.weight", SP_BF16, 5, {192, 192, 3, 3, 3}, false,
         &t200_weight, 28, 1,
-     137282816, 1990656, 0x56b3fe0b4e319761U, other_keys + 154},
+     139347200, 1990656, 0x56b3fe0b4e319761U, other_keys + 154},
     {"decoder.up_blocks.2.resnets.1.conv2.bias", SP_BF16, 1, {192}, false, &t201_bias, 29, 0,
-     139273472, 512, 0xa96f86f275eaf6a1U, other_keys + 156},
+     141337856, 512, 0xa96f86f275eaf6a1U, other_keys + 156},
     {"decoder.up_blocks.2.resnets.2.norm1.gamma", SP_BF16, 1, {192}, false, &t205_gamma, 29, 0,
-     139273984, 512, 0xa96f86f275eaf6a1U, other_keys + 158},
+     141338368, 512, 0xa96f86f275eaf6a1U, other_keys + 158},
     {"decoder.up_blocks.2.resnets.2.conv1.weight", SP_BF16, 5, {192, 192, 3, 3, 3}, false,
         &t208_weight, 29, 1,
-     139274496, 1990656, 0x56b3fe0b4e319761U, other_keys + 160},
+     141338880, 1990656, 0x56b3fe0b4e319761U, other_keys + 160},
     {"decoder.up_blocks.2.resnets.2.conv1.bias", SP_BF16, 1, {192}, false, &t209_bias, 30, 0,
-     141265152, 512, 0xa96f86f275eaf6a1U, other_keys + 162},
+     143329536, 512, 0xa96f86f275eaf6a1U, other_keys + 162},
     {"decoder.up_blocks.2.resnets.2.norm2.gamma", SP_BF16, 1, {192}, false, &t212_gamma, 30, 0,
-     141265664, 512, 0xa96f86f275eaf6a1U, other_keys + 164},
+     143330048, 512, 0xa96f86f275eaf6a1U, other_keys + 164},
     {"decoder.up_blocks.2.resnets.2.conv2.weight", SP_BF16, 5, {192, 192, 3, 3, 3}, false,
         &t215_weight, 30, 1,
-     141266176, 1990656, 0x56b3fe0b4e319761U, other_keys + 166},
+     143330560, 1990656, 0x56b3fe0b4e319761U, other_keys + 166},
     {"decoder.up_blocks.2.resnets.2.conv2.bias", SP_BF16, 1, {192}, false, &t216_bias, 31, 0,
-     143256832, 512, 0xa96f86f275eaf6a1U, other_keys + 168},
+     145321216, 512, 0xa96f86f275eaf6a1U, other_keys + 168},
     {"decoder.up_blocks.2.upsamplers.0.resample.1.weight", SP_BF16, 4, {96, 192, 3, 3}, false,
         &t221_weight, 31, 1,
-     143257344, 331776, 0x188ada101e2f4ad3U, other_keys + 170},
+     145321728, 589824, 0xef3ed9716aec605fU, other_keys + 170},
     {"decoder.up_blocks.2.upsamplers.0.resample.1.bias", SP_BF16, 1, {96}, false, &t222_bias, 32, 0,
-     143589120, 256, 0xf9564ccea239e56fU, other_keys + 172},
+     145911552, 256, 0xf9564ccea239e56fU, other_keys + 172},
     {"decoder.up_blocks.3.resnets.0.norm1.gamma", SP_BF16, 1, {96}, false, &t225_gamma, 32, 0,
-     143589376, 256, 0xf9564ccea239e56fU, other_keys + 174},
+     145911808, 256, 0xf9564ccea239e56fU, other_keys + 174},
     {"decoder.up_blocks.3.resnets.0.conv1.weight", SP_BF16, 5, {96, 96, 3, 3, 3}, false,
         &t228_weight, 32, 1,
-     143589632, 497664, 0xd3987ee44efe0921U, other_keys + 176},
+     145912064, 497664, 0xd3987ee44efe0921U, other_keys + 176},
     {"decoder.up_blocks.3.resnets.0.conv1.bias", SP_BF16, 1, {96}, false, &t229_bias, 33, 0,
-     144087296, 256, 0xf9564ccea239e56fU, other_keys + 178},
+     146409728, 256, 0xf9564ccea239e56fU, other_keys + 178},
     {"decoder.up_blocks.3.resnets.0.norm2.gamma", SP_BF16, 1, {96}, false, &t232_gamma, 33, 0,
-     144087552, 256, 0xf9564ccea239e56fU, other_keys + 180},
+     146409984, 256, 0xf9564ccea239e56fU, other_keys + 180},
     {"decoder.up_blocks.3.resnets.0.conv2.weight", SP_BF16, 5, {96, 96, 3, 3, 3}, false,
         &t235_weight, 33, 1,
-     144087808, 497664, 0xd3987ee44efe0921U, other_keys + 182},
+     146410240, 497664, 0xd3987ee44efe0921U, other_keys + 182},
     {"decoder.up_blocks.3.resnets.0.conv2.bias", SP_BF16, 1, {96}, false, &t236_bias, 34, 0,
-     144585472, 256, 0xf9564ccea239e56fU, other_keys + 184},
+     146907904, 256, 0xf9564ccea239e56fU, other_keys + 184},
     {"decoder.up_blocks.3.resnets.1.norm1.gamma", SP_BF16, 1, {96}, false, &t240_gamma, 34, 0,
-     144585728, 256, 0xf9564ccea239e56fU, other_keys + 186},
+     146908160, 256, 0xf9564ccea239e56fU, other_keys + 186},
     {"decoder.up_blocks.3.resnets.1.conv1.weight", SP_BF16, 5, {96, 96, 3, 3, 3}, false,
         &t243_weight, 34, 1,
-     144585984, 497664, 0xd3987ee44efe0921U, other_keys + 188},
+     146908416, 497664, 0xd3987ee44efe0921U, other_keys + 188},
     {"decoder.up_blocks.3.resnets.1.conv1.bias", SP_BF16, 1, {96}, false, &t244_bias, 35, 0,
-     145083648, 256, 0xf9564ccea239e56fU, other_keys + 190},
+     147406080, 256, 0xf9564ccea239e56fU, other_keys + 190},
     {"decoder.up_blocks.3.resnets.1.norm2.gamma", SP_BF16, 1, {96}, false, &t247_gamma, 35, 0,
-     145083904, 256, 0xf9564ccea239e56fU, other_keys + 192},
+     147406336, 256, 0xf9564ccea239e56fU, other_keys + 192},
     {"decoder.up_blocks.3.resnets.1.conv2.weight", SP_BF16, 5, {96, 96, 3, 3, 3}, false,
         &t250_weight, 35, 1,
-     145084160, 497664, 0xd3987ee44efe0921U, other_keys + 194},
+     147406592, 497664, 0xd3987ee44efe0921U, other_keys + 194},
     {"decoder.up_blocks.3.resnets.1.conv2.bias", SP_BF16, 1, {96}, false, &t251_bias, 36, 0,
-     145581824, 256, 0xf9564ccea239e56fU, other_keys + 196},
+     147904256, 256, 0xf9564ccea239e56fU, other_keys + 196},
     {"decoder.up_blocks.3.resnets.2.norm1.gamma", SP_BF16, 1, {96}, false, &t255_gamma, 36, 0,
-     145582080, 256, 0xf9564ccea239e56fU, other_keys + 198},
+     147904512, 256, 0xf9564ccea239e56fU, other_keys + 198},
     {"decoder.up_blocks.3.resnets.2.conv1.weight", SP_BF16, 5, {96, 96, 3, 3, 3}, false,
         &t258_weight, 36, 1,
-     145582336, 497664, 0xd3987ee44efe0921U, other_keys + 200},
+     147904768, 497664, 0xd3987ee44efe0921U, other_keys + 200},
     {"decoder.up_blocks.3.resnets.2.conv1.bias", SP_BF16, 1, {96}, false, &t259_bias, 37, 0,
-     146080000, 256, 0xf9564ccea239e56fU, other_keys + 202},
+     148402432, 256, 0xf9564ccea239e56fU, other_keys + 202},
     {"decoder.up_blocks.3.resnets.2.norm2.gamma", SP_BF16, 1, {96}, false, &t262_gamma, 37, 0,
-     146080256, 256, 0xf9564ccea239e56fU, other_keys + 204},
+     148402688, 256, 0xf9564ccea239e56fU, other_keys + 204},
     {"decoder.up_blocks.3.resnets.2.conv2.weight", SP_BF16, 5, {96, 96, 3, 3, 3}, false,
         &t265_weight, 37, 1,
-     146080512, 497664, 0xd3987ee44efe0921U, other_keys + 206},
+     148402944, 497664, 0xd3987ee44efe0921U, other_keys + 206},
     {"decoder.up_blocks.3.resnets.2.conv2.bias", SP_BF16, 1, {96}, false, &t266_bias, 38, 0,
-     146578176, 256, 0xf9564ccea239e56fU, other_keys + 208},
+     148900608, 256, 0xf9564ccea239e56fU, other_keys + 208},
     {"decoder.norm_out.gamma", SP_BF16, 1, {96}, false, &t270_gamma, 38, 0,
-     146578432, 256, 0xf9564ccea239e56fU, other_keys + 210},
+     148900864, 256, 0xf9564ccea239e56fU, other_keys + 210},
     {"decoder.conv_out.weight", SP_BF16, 5, {3, 96, 3, 3, 3}, false, &t273_weight, 38, 1,
-     146578688, 15616, 0x4670f181f533f751U, other_keys + 212},
+     148901120, 15616, 0x4670f181f533f751U, other_keys + 212},
     {"decoder.conv_out.bias", SP_BF16, 1, {3}, false, &t274_bias, 39, 0,
-     146594304, 256, 0xd5c278f21bf4dd03U, other_keys + 214},
+     148916736, 256, 0xd5c278f21bf4dd03U, other_keys + 214},
 };
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x3b00b34221467116U,
+    .fingerprint = 0x11348989124fd5fdU,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,
         .calls = 21},
     .mesh = {4, 1},
     .rows = 4, .cycle = 1,
-    .memory_bytes = 982704640, .staging_offset = 973120000,
+    .memory_bytes = 985027072, .staging_offset = 975442432,
     .exchange_count = 35, .exchanges = exchange_table,
     .forward_step = 39, .backward_step = 208, .step_count = 208, .steps = schedule,
-    .revision = 2, .weight_bytes = 146594560, .cache_bytes = 710231808,
+    .revision = 2, .weight_bytes = 148916992, .cache_bytes = 710231808,
 };
 
 const sp_program *wan21_vae_decoder_program(void) {

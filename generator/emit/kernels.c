@@ -77,6 +77,8 @@ static void bind_gemm(Bindings *bindings, const Entry *entry) {
     bind_number(bindings, "row_vars", gemm->row_vars);
     bind_number(bindings, "row_var", gemm->row_var);
     bind_number(bindings, "batch_var", gemm->batch_var);
+    bind_number(bindings, "summed_vars", gemm->summed_vars);
+    bind_number(bindings, "summed_var", gemm->summed_var);
     bind_items(bindings, "matrices", matrices);
 }
 

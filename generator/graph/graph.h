@@ -185,7 +185,7 @@ struct Node {
     Fold fold;
     Attention attention;
     double wasted;  /* the share of a contraction's products that meet zeros put in by its op */
-    bool linear;    /* a contraction of a linear layer or its gradient: no taps, no groups */
+    bool linear;    /* a product of a linear layer or of its gradients: no taps, no groups */
     bool convolves; /* a window or reduction whose terms are a depthwise convolution's products */
 
     int store_count;

@@ -146,9 +146,35 @@ static const Index *separate(Context *cx, const Index *x, int64_t divisor, Sum *
     return finish(cx, &rest);
 }
 
+bool index_pads_in_steps(const Index *index, int64_t step) {
+    if (index->kind == INDEX_MOD)
+        return index->value % step == 0;
+    return (index->kind == INDEX_WITHIN || index->kind == INDEX_CLAMP) &&
+           (index->lo <= -UNBOUNDED || index->lo % step == 0) &&
+           (index->hi >= UNBOUNDED || index->hi % step == 0);
+}
+
+static int64_t divide_bound(int64_t bound, int64_t divisor) {
+    return bound <= -UNBOUNDED || bound >= UNBOUNDED ? bound : bound / divisor;
+}
+
+/* Padding a multiple and then dividing it is padding the quotient. NULL if it is no multiple. */
+static const Index *divide_under_padding(Context *cx, const Index *padded, int64_t divisor) {
+    Sum whole = {0};
+    if (!index_pads_in_steps(padded, divisor) ||
+        separate(cx, padded->x, divisor, &whole) != index_const(cx, 0))
+        return NULL;
+    const Index *quotient = finish(cx, &whole);
+    if (padded->kind == INDEX_MOD)
+        return index_mod(cx, quotient, padded->value / divisor);
+    return (padded->kind == INDEX_CLAMP ? index_clamp : index_within)(
+        cx, quotient, divide_bound(padded->lo, divisor), divide_bound(padded->hi, divisor));
+}
+
 const Index *index_div(Context *cx, const Index *x, int64_t divisor) {
-    if (divisor == 1)
-        return x;
+    const Index *simpler = divisor == 1 ? x : divide_under_padding(cx, x, divisor);
+    if (simpler)
+        return simpler;
     Sum whole = {0};
     const Index *rest = separate(cx, x, divisor, &whole);
     if (!is_const(rest))

@@ -50,6 +50,9 @@ const Index *index_abs(Context *cx, const Index *x);
 const Index *index_clamp(Context *cx, const Index *x, int64_t lo, int64_t hi);
 const Index *index_within(Context *cx, const Index *x, int64_t lo, int64_t hi);
 
+/* Whether its outermost operation is a padding whose ends are multiples of `step`. */
+bool index_pads_in_steps(const Index *index, int64_t step);
+
 /* Replaces each variable v by values[v]; a NULL entry leaves it. */
 const Index *index_substitute(Context *cx, const Index *index, const Index *const *values);
 

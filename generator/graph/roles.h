@@ -9,7 +9,7 @@ typedef uint32_t Vars;
 
 /* Empty for -1, which stands for no variable. */
 static inline Vars var_set(int var) {
-    return var < 0 ? 0 : 1U << var;
+    return var < 0 || var > MAX_VARS ? 0 : 1U << var;
 }
 
 static inline bool has_var(Vars vars, int var) {

@@ -42,7 +42,7 @@ struct Family {
     /* Optional: whether a map of its results can join its stores. */
     bool (*takes_epilogue)(const Plan *plan, const Task *task, const Task *map);
 
-    /* Optional. This fixes the order of its sum. */
+    /* Optional, and asked only of contractions. This fixes the order of its sum. */
     Packing (*pack)(const Plan *plan, const Task *task);
 
     int channel_grain;  /* not 0: ranks split its output channels only at multiples of this */

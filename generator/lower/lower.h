@@ -10,6 +10,7 @@ void align_operands(Plan *plan);
 void pack_activations(Plan *plan);
 void time_stream(Plan *plan);
 void fuse_tasks(Plan *plan);
+void fold_upsampling(Plan *plan);
 void settle_stream(Plan *plan);
 void copy_fleeting_inputs(Plan *plan);
 void transpose_biases(Plan *plan);

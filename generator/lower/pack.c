@@ -6,7 +6,8 @@ static void pack(Plan *plan, Task *task) {
     Context *cx = plan->cx;
     const Access *weight = task->node.operands[CONTRACT_WEIGHT];
     Packing packing = task->family->pack(plan, task);
-    const Expr *value = expr_load(cx, access_substitute(cx, weight, packing.vars), 0);
+    const Expr *value = expr_substitute(
+        cx, task->packing.weight ? task->packing.weight : expr_load(cx, weight, 0), packing.vars);
     bool stored = weight->tensor->role == TENSOR_WEIGHT;
 
     const int64_t key[] = {'w', (intptr_t)value, shape_elements(&packing.shape), task->node.dtype,
@@ -26,6 +27,10 @@ static void pack(Plan *plan, Task *task) {
     task_refresh(plan, task);
 }
 
+static bool is_packed(const Plan *plan, Task *task) {
+    return task->node.kind == NODE_CONTRACT && task_family(plan, task)->pack;
+}
+
 static bool depends_on_input(const bool *known, const Access *read) {
     return read->tensor->role == TENSOR_INPUT || known[read->tensor->id];
 }
@@ -40,7 +45,7 @@ void pack_activations(Plan *plan) {
             for (int i = 0; i < task->node.store_count; i++)
                 from_input[task->node.stores[i].access->tensor->id] |=
                     depends_on_input(from_input, *read);
-        if (task_family(plan, task)->pack &&
+        if (is_packed(plan, task) &&
             depends_on_input(from_input, task->node.operands[CONTRACT_WEIGHT]))
             pack(plan, task);
         plan_append(plan, task);
@@ -50,7 +55,7 @@ void pack_activations(Plan *plan) {
 void pack_weights(Plan *plan) {
     TaskList tasks = plan_take_tasks(plan);
     FOR_EACH (task, tasks) {
-        if (task_family(plan, *task)->pack && !(*task)->packing.done)
+        if (is_packed(plan, *task) && !(*task)->packing.done)
             pack(plan, *task);
         plan_append(plan, *task);
     }

@@ -44,21 +44,19 @@ static Tensor *statistic(const Layer *layer, const char *leaf) {
 }
 
 /* The gain depends on weights alone, so it is a tensor of its own, computed once. */
+/* One formula, with no tensor of gains, so that all of it can join the convolution before it. */
 static Tensor *lower_batch_norm(Layer *layer) {
     Context *cx = layer->cx;
     Tensor *mean = statistic(layer, "running_mean");
-    Place channel = place_in(cx, &mean->shape);
-    const Expr *variance = place_load(&channel, statistic(layer, "running_var"));
+    Place place = place_in(cx, &layer->x->shape);
+    const Expr *variance = place_load(&place, statistic(layer, "running_var"));
     bool affine = key_flag(layer->keys, "affine", true);
     int64_t channels = mean->shape.size[0];
-    const Expr *factor = expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, layer_eps(layer, 1e-5)));
+    const Expr *gain = expr_unary(cx, EXPR_RSQRT, shifted(cx, variance, layer_eps(layer, 1e-5)));
     if (affine)
-        factor = times(cx, place_load(&channel, layer_vector(layer, "weight", channels)), factor);
-    Tensor *gain = pointwise(layer->tape, &mean->shape, DTYPE_F32, factor);
-
-    Place place = place_in(cx, &layer->x->shape);
+        gain = times(cx, place_load(&place, layer_vector(layer, "weight", channels)), gain);
     const Expr *centred = minus(cx, place_load(&place, layer->x), place_load(&place, mean));
-    const Expr *value = times(cx, centred, place_load(&place, gain));
+    const Expr *value = times(cx, centred, gain);
     if (affine)
         value = plus(cx, value, place_load(&place, layer_vector(layer, "bias", channels)));
     return pointwise(layer->tape, &layer->x->shape, layer->graph->dtype, value);

@@ -18,6 +18,7 @@ static const struct {
     PASS(pack_activations),
     PASS(time_stream),
     PASS(fuse_tasks),
+    PASS(fold_upsampling),
     PASS(settle_stream),
     PASS(copy_fleeting_inputs),
     PASS(transpose_biases),

@@ -159,6 +159,8 @@ struct Task {
 
     struct { /* pack_weights() */
         bool done;
+        const Expr
+            *weight;     /* from fold_upsampling(): what is packed in the weight's place, or NULL */
         Vars patch_taps; /* those that one tile of the input in shared memory serves */
     } packing;
 

@@ -85,9 +85,11 @@ class Library(Case):
         spec = self.prepare(FEED_FORWARD, **{"grad.output": SPARSE})
         self.assertEqual(self.calls(spec, "--backward", "--gemm=generated"), [])
         wanted = self.outputs(spec, "--backward", "--gemm=generated")
-        for ranks in ("--ranks=1", "--ranks=3"):
+        # With uneven rows in a batch of two, the gradient of `mix`'s weight is no matrix product.
+        backward = ["down", "down", "up", "up", "mix"]
+        for ranks, last in (("--ranks=1", ["mix"]), ("--ranks=3", [])):
             calls = self.calls(spec, "--backward", ranks)
-            self.assertEqual(calls, ["mix", "up", "down", "down", "up", "mix"])
+            self.assertEqual(calls, ["mix", "up", "down", *backward, *last])
             self.assert_same(self.outputs(spec, "--backward", ranks, how=["--graph"]), wanted)
 
     def test_stream(self):
@@ -127,7 +129,8 @@ class Library(Case):
 
     def test_projections_that_read_heads(self):
         for name in ("wan21_dit_blocks", "llama_layers"):
-            plan = self.plan(SOURCE / f"specs/{name}.yaml", "--ranks=4", "--dtype=bf16")
+            words = ["--ranks=4", "--dtype=bf16", "-Ddepth=2", "--backward"]
+            plan = self.plan(SOURCE / f"specs/{name}.yaml", *words)
             self.assertRegex(" ".join(plan["notes"]), r"cuBLASLt computes (\d+) of \1 ")
 
 

@@ -39,7 +39,8 @@ if(SPGEN_HAVE_MPI)
 
   model(learner SPEC specs/learner.yaml BACKWARD)
   model(frozen SPEC specs/learner.yaml BACKWARD FREEZE first)
-  interface_test(training 2 learner frozen)
+  model(wide_learner SPEC specs/wide_learner.yaml BACKWARD)
+  interface_test(training 2 learner frozen wide_learner)
 
   add_library(models_ancient STATIC revision1/ancient.cu)
   set_source_files_properties(revision1/ancient.cu PROPERTIES

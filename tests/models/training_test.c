@@ -2,6 +2,7 @@
 #include "frozen.h"
 #include "learner.h"
 #include "support.h"
+#include "wide_learner.h"
 
 #include <spgen/sim.h>
 
@@ -97,6 +98,26 @@ TEST(only_the_gradients_of_weights_accumulate) {
     learner_destroy(trainer.model);
 }
 
+TEST(gradients_from_cublaslt_accumulate_too) {
+    const sp_program *program = wide_learner_program();
+    Trainer trainer = create_trainer(program, 0);
+    float *const gradients[] = {trainer.weight_gradients[0].data};
+    const void *x = upload(random_values(program, X, 1)).data;
+    const void *y_gradient = upload(random_values(program, Y, 2)).data;
+    Values sums[2];
+    for (int pass = 0; pass < 2; pass++) {
+        assert_ok(wide_learner_forward(trainer.model, x, trainer.y.data, stream));
+        assert_ok(wide_learner_backward(trainer.model, y_gradient, trainer.x_gradient.data,
+                                        gradients, pass, stream));
+        sums[pass] = download(trainer.weight_gradients[0], world);
+    }
+    assert_false(same_bits(sums[1], sums[0]));
+    for (int64_t i = 0; i < sums[0].count; i++)
+        sums[0].values[i] *= 2;
+    assert_true(same_bits(sums[1], sums[0]));
+    wide_learner_destroy(trainer.model);
+}
+
 static void set_weights(learner *model, uint64_t seed, bool broadcast) {
     const sp_signature *signature = sp_program_signature(learner_program());
     for (int i = 0; i < signature->weight_count; i++) {
@@ -169,6 +190,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_run_gives_the_same_bits),
         cmocka_unit_test(only_the_gradients_of_weights_accumulate),
+        cmocka_unit_test(gradients_from_cublaslt_accumulate_too),
         cmocka_unit_test(setting_weights_equals_loading_them),
         cmocka_unit_test(a_broadcast_sets_the_weights_of_the_first_rank),
         cmocka_unit_test(calls_out_of_order_are_errors),

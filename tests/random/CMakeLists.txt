@@ -4,6 +4,7 @@ target_include_directories(random_test_support PUBLIC "${CMAKE_CURRENT_SOURCE_DI
 target_link_libraries(random_test_support PUBLIC spec_test_support spgen_report)
 
 spgen_test(random_plans SOURCES plans_test.c rehearse.c LIBRARIES random_test_support)
+spgen_test(random_folding SOURCES folding_test.c rehearse.c LIBRARIES random_test_support)
 
 if(SPGEN_HAVE_MPI)
   spgen_test(random_runs SOURCES runs_test.c tours.c

@@ -277,6 +277,7 @@ Tensor *correlate(Tape *tape, const Convolution *conv, Tensor *x, Tensor *y) {
     Node *node = graph_add_node(graph, depthwise ? NODE_REDUCE : NODE_CORRELATE, &shape);
     node->hint = conv->hint;
     node->convolves = depthwise;
+    node->linear = !conv->window.count;
 
     Place in_y = place_in(cx, &shape);
     Shape positions = shape_without(&conv->y, "C");

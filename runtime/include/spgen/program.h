@@ -119,6 +119,11 @@ typedef struct {
     unsigned row_vars;      /* a bit for each */
     int row_var, batch_var; /* the fastest of each, which gives the stride; or SP_NONE */
     sp_matrix matrices[SP_GEMM_OPERANDS];
+
+    /* Not 0 for a weight's gradient, which sums over these variables instead. Its input then lies
+     * along the rows, and its "weight" along the columns. */
+    unsigned summed_vars;
+    int summed_var; /* the fastest of them, or SP_NONE */
 } sp_gemm;
 
 typedef enum {

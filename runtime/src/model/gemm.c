@@ -2,7 +2,7 @@
  * model is created, so that a call need not search.
  *
  * The library's matrices are column-major, so it sees ours transposed: D = A^T B, where A is the
- * weight, B the input and D the result. */
+ * weight, B the input and D the result. For a weight's gradient it is D = A B^T. */
 #include <cublasLt.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,13 +16,14 @@ enum {
 
 /* All of one type, so that there is no padding to upset memcmp(). Strides are in elements. */
 typedef struct {
-    int64_t rows, columns, depth, batch, biased;
+    int64_t rows, columns, depth, batch, biased, gradient;
     int64_t dtype[MATRICES], pitch[MATRICES], batch_stride[MATRICES];
 } Shape;
 
 typedef struct {
     Shape shape;
     void *data[SP_GEMM_OPERANDS];
+    bool adds; /* to what the result holds */
 } Problem;
 
 typedef struct {
@@ -57,8 +58,22 @@ static int64_t stride_along(const sp_matrix *matrix, const sp_view *view, int di
     return 0;
 }
 
-static int64_t width_of(const Shape *shape, int operand) {
-    return operand == SP_GEMM_RESULT ? shape->columns : shape->depth;
+/* A matrix is some lines, `pitch` apart, of elements that lie side by side. */
+typedef struct {
+    int64_t width, lines;
+} Extent;
+
+static Extent extent_of(const Shape *shape, int operand) {
+    int64_t own = operand == SP_GEMM_WEIGHT ? shape->columns : shape->rows;
+    if (operand == SP_GEMM_RESULT)
+        return (Extent){shape->columns, shape->rows};
+    return shape->gradient ? (Extent){own, shape->depth} : (Extent){shape->depth, own};
+}
+
+static int line_var(const sp_gemm *gemm, int operand) {
+    if (operand != SP_GEMM_RESULT && gemm->summed_vars)
+        return gemm->summed_var;
+    return operand == SP_GEMM_WEIGHT ? gemm->column_var : gemm->row_var;
 }
 
 static void locate(const sp_call *call, const sp_step *step, int operand, Problem *problem) {
@@ -76,10 +91,10 @@ static void locate(const sp_call *call, const sp_step *step, int operand, Proble
     if (operand == SP_GEMM_BIAS)
         return;
     Shape *shape = &problem->shape;
-    int row_var = operand == SP_GEMM_WEIGHT ? gemm->column_var : gemm->row_var;
+    int line = line_var(gemm, operand);
     shape->dtype[operand] = buffer->dtype;
-    shape->pitch[operand] = row_var == SP_NONE ? width_of(shape, operand)
-                                               : stride_along(matrix, &view, buffer->dims, row_var);
+    shape->pitch[operand] = line == SP_NONE ? extent_of(shape, operand).width
+                                            : stride_along(matrix, &view, buffer->dims, line);
     shape->batch_stride[operand] = stride_along(matrix, &view, buffer->dims, gemm->batch_var);
 }
 
@@ -87,10 +102,15 @@ static void locate(const sp_call *call, const sp_step *step, int operand, Proble
 static bool pose(const sp_call *call, const sp_step *step, Problem *problem) {
     const sp_gemm *gemm = step->gemm;
     Shape *shape = &problem->shape;
-    *problem = (Problem){.shape = {1, 1, 1, 1, .biased = step->operands[SP_GEMM_BIAS] != NULL}};
+    *problem = (Problem){.shape = {1, 1, 1, 1, .biased = step->operands[SP_GEMM_BIAS] != NULL,
+                                   .gradient = gemm->summed_vars != 0}};
+    unsigned summed_vars = gemm->summed_vars ? gemm->summed_vars : 1U << (gemm->var_count - 1);
+    int port = step->operands[SP_GEMM_RESULT]->port;
+    problem->adds = call->accumulate && port != SP_NONE &&
+                    call->model->program->signature.ports[port].kind == SP_PORT_WEIGHT_GRADIENT;
     for (int var = 0; var < gemm->var_count; var++) {
         sp_interval span = sp_step_span(call->model, step, var);
-        int64_t *size = var == gemm->var_count - 1   ? &shape->depth
+        int64_t *size = summed_vars >> var & 1U      ? &shape->depth
                         : var == gemm->column_var    ? &shape->columns
                         : gemm->row_vars >> var & 1U ? &shape->rows
                                                      : &shape->batch;
@@ -117,9 +137,9 @@ static sp_status describe_matrix(Recipe *recipe, int operand) {
     cudaDataType type = shape->dtype[operand] == SP_F32   ? CUDA_R_32F
                         : shape->dtype[operand] == SP_F16 ? CUDA_R_16F
                                                           : CUDA_R_16BF;
-    int64_t height = operand == SP_GEMM_WEIGHT ? shape->columns : shape->rows;
-    TRY_LT(cublasLtMatrixLayoutCreate(layout, type, (uint64_t)width_of(shape, operand),
-                                      (uint64_t)height, shape->pitch[operand]));
+    Extent extent = extent_of(shape, operand);
+    TRY_LT(cublasLtMatrixLayoutCreate(layout, type, (uint64_t)extent.width, (uint64_t)extent.lines,
+                                      shape->pitch[operand]));
     if (shape->batch == 1)
         return SP_OK;
     TRY_SET(cublasLtMatrixLayoutSetAttribute, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t,
@@ -139,8 +159,9 @@ static sp_status set_bias(const Recipe *recipe, const Problem *problem) {
 
 static sp_status describe_operation(Recipe *recipe) {
     TRY_LT(cublasLtMatmulDescCreate(&recipe->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    TRY_SET(cublasLtMatmulDescSetAttribute, recipe->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
-            CUBLAS_OP_T);
+    TRY_SET(cublasLtMatmulDescSetAttribute, recipe->operation,
+            recipe->shape.gradient ? CUBLASLT_MATMUL_DESC_TRANSB : CUBLASLT_MATMUL_DESC_TRANSA,
+            int32_t, CUBLAS_OP_T);
     TRY_SET(cublasLtMatmulDescSetAttribute, recipe->operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
             uint32_t, recipe->shape.biased ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
     return SP_OK;
@@ -224,13 +245,13 @@ static sp_status multiply(const sp_call *call, const Problem *problem) {
     const sp_program *program = model->program;
     const Recipe *recipe = find_recipe(model->library, &problem->shape);
     const float one = 1;
-    const float zero = 0;
+    const float kept = problem->adds ? 1.0F : 0.0F;
     void *result = problem->data[SP_GEMM_RESULT];
     SP_TRY(set_bias(recipe, problem));
     return checked(cublasLtMatmul(
         model->library->handle, recipe->operation, &one, problem->data[SP_GEMM_WEIGHT],
         recipe->layouts[SP_GEMM_WEIGHT], problem->data[SP_GEMM_INPUT],
-        recipe->layouts[SP_GEMM_INPUT], &zero, result, recipe->layouts[SP_GEMM_RESULT], result,
+        recipe->layouts[SP_GEMM_INPUT], &kept, result, recipe->layouts[SP_GEMM_RESULT], result,
         recipe->layouts[SP_GEMM_RESULT], &recipe->algorithm,
         (void *)sp_address(call, program->staging_offset - program->workspace_bytes),
         (size_t)program->workspace_bytes, call->stream));

@@ -1,0 +1,93 @@
+#include "kernels/cublaslt/cublaslt.h"
+
+/* Below these, what the library gains would go on the pass that an epilogue spares. */
+enum { MIN_ROWS = 256, MIN_CHANNELS = 512 };
+
+enum { MIB = 1 << 20 };
+
+static bool is_wide(int64_t channels) {
+    return channels >= MIN_CHANNELS && channels % VECTOR_WIDTH == 0;
+}
+
+static bool applies(const Plan *plan, const Task *task) {
+    const Node *node = &task->node;
+    if (!node->linear || !node->operand_count || plan->options.generated_gemm ||
+        dtype_bytes(node->dtype) != 2)
+        return false;
+    int other_channel = task->operand_channel[0];
+    double positions = 1;
+    FOR_EACH_VAR (var, all_vars(node) & ~var_set(task->channel) & ~var_set(other_channel))
+        positions *= (double)node->vars[var].size;
+    return positions >= MIN_ROWS && is_wide(node->vars[task->channel].size) &&
+           is_wide(node->vars[other_channel].size);
+}
+
+/* Its sums are f32 only while they await their bias. It may also write straight to a port. */
+static bool takes_epilogue(const Plan *plan, const Task *producer, const Task *map) {
+    const Buffer *result = task_result(plan, producer);
+    const Store *store = &map->node.stores[0];
+    bool copies = store->value->kind == EXPR_LOAD && result->readers == 1 &&
+                  store->access->tensor->dtype == result->tensor->dtype;
+    if (producer->node.kind == NODE_CORRELATE)
+        return copies;
+    return !task_has_row_sum(plan->cx, map) &&
+           (result->tensor->dtype == DTYPE_F32 ||
+            (copies && access_pattern(store->access, map->channel) == VECTOR_CONTIGUOUS));
+}
+
+/* [output channels, input channels] */
+static Packing pack(const Plan *plan, const Task *task) {
+    const int vars[] = {task->channel, depth_var(&task->node)};
+    Packing packing = {0};
+    for (int axis = 0; axis < COUNT_OF(vars); axis++) {
+        packing.reading[axis] = index_var(plan->cx, vars[axis]);
+        packing.vars[vars[axis]] = index_var(plan->cx, axis);
+        shape_append(&packing.shape, axis ? 'C' : 'o', task->node.vars[vars[axis]].size);
+    }
+    return packing;
+}
+
+static bool tile(Plan *plan, Task *task) {
+    const Node *node = &task->node;
+    LibraryCall *call = NEW(plan->cx, LibraryCall);
+    Matrix matrices[SP_GEMM_OPERANDS] = {0};
+    call->gemm = (sp_gemm){.var_count = node->var_count, .column_var = task->channel};
+    bool fits = node->store_count == 1 &&
+                (node->kind == NODE_CONTRACT ? find_product : find_gradient)(plan, task, matrices,
+                                                                             &call->gemm);
+    FOR_EACH_VAR (var, summed_vars(node))
+        fits &= !has_empty_part(task->place.work.along[var]);
+    for (int i = 0; fits && i < SP_GEMM_OPERANDS && matrices[i].buffer; i++)
+        add_matrix(plan->cx, call, &matrices[i]);
+    task->tiling = (Tiling){.detail = call};
+    return fits;
+}
+
+static void conclude(Plan *plan, int offered, int taken) {
+    /* The sizes that cuBLAS's manual recommends. */
+    plan->workspace_bytes = plan->options.arch >= 90 ? 32 * MIB : 4 * MIB;
+    const char *note = format(plan->cx,
+                              "cuBLASLt computes %d of %d large linear products, so their bits may "
+                              "depend on the ranks and the stream's step; --gemm generated avoids "
+                              "that.",
+                              taken, offered);
+    PUSH(plan->cx, plan->notes, note);
+}
+
+static Assessment assess(const Plan *plan, const Task *task) {
+    (void)plan, (void)task;
+    return (Assessment){.tiles = "cuBLASLt"};
+}
+
+static const LibraryCall *call(const Task *task) {
+    return task->tiling.detail;
+}
+
+const Family cublaslt_family = {.name = "cublaslt",
+                                .applies = applies,
+                                .takes_epilogue = takes_epilogue,
+                                .pack = pack,
+                                .tile = tile,
+                                .conclude = conclude,
+                                .assess = assess,
+                                .call = call};

@@ -1,0 +1,60 @@
+/* A contraction as a batch of matrix products. */
+#include "kernels/cublaslt/cublaslt.h"
+
+/* Variables that together step evenly through both the input and the result. */
+typedef struct {
+    Vars vars;
+    int inner, outer;
+    int64_t extent;
+} Run;
+
+/* The positions must form two runs at most: the longer gives the rows, and the other the batch. */
+static bool find_runs(const Plan *plan, const Task *task, const Matrix *matrices, sp_gemm *gemm) {
+    const Matrix *input = &matrices[SP_GEMM_INPUT];
+    const Matrix *result = &matrices[SP_GEMM_RESULT];
+    Run runs[2] = {{0, -1, -1, 1}, {0, -1, -1, 1}};
+    Run *run = runs;
+    for (int depth = result->buffer->tensor->shape.rank - 1; depth >= 0; depth--) {
+        int var = result->var[result->buffer->layout.order[depth]];
+        if (var < 0 || var == task->channel || task_extent(plan, task, var) == 1)
+            continue;
+        if (depth_of(input, var) < 0)
+            return false;
+        if (run->vars && !(continues(plan, task, input, var, run->outer) &&
+                           continues(plan, task, result, var, run->outer)))
+            run++;
+        if (run == runs + COUNT_OF(runs))
+            return false;
+        *run = (Run){run->vars | 1U << var, run->vars ? run->inner : var, var,
+                     run->extent * task_extent(plan, task, var)};
+    }
+    bool swapped = runs[1].extent > runs[0].extent;
+    gemm->row_vars = runs[swapped].vars;
+    gemm->row_var = runs[swapped].inner;
+    gemm->batch_var = runs[!swapped].inner;
+    return true;
+}
+
+/* The store must be the sums, or those plus a vector of the result's dtype. */
+static bool find_bias(const Plan *plan, const Task *task, Matrix *bias) {
+    const Store *store = &task->node.stores[0];
+    const Expr *const *args = store->value->args;
+    if (store->value->kind != EXPR_ADD)
+        return store->value->kind == EXPR_RAW;
+    const Access *load = args[1]->access;
+    return args[0]->kind == EXPR_RAW && load && access_vars(load) == 1U << task->channel &&
+           load->tensor->dtype == store->access->tensor->dtype && !tensor_is_port(load->tensor) &&
+           find_matrix(plan, load, task->channel, bias);
+}
+
+bool find_product(const Plan *plan, const Task *task, Matrix *matrices, sp_gemm *gemm) {
+    const Node *node = &task->node;
+    const Access *store = node->stores[0].access;
+    int k = depth_var(node);
+    return (store->tensor->dtype == node->dtype || store->tensor->dtype == DTYPE_F32) &&
+           access_pattern(store, task->channel) == VECTOR_CONTIGUOUS &&
+           find_matrix(plan, node->operands[CONTRACT_INPUT], k, &matrices[SP_GEMM_INPUT]) &&
+           find_matrix(plan, node->operands[CONTRACT_WEIGHT], k, &matrices[SP_GEMM_WEIGHT]) &&
+           find_matrix(plan, store, task->channel, &matrices[SP_GEMM_RESULT]) &&
+           find_bias(plan, task, &matrices[SP_GEMM_BIAS]) && find_runs(plan, task, matrices, gemm);
+}

@@ -1,0 +1,86 @@
+/* Layers that fold into a convolution: less work, and the result of the whole-tensor reference. */
+#include "rehearse.h"
+#include "report/summary.h"
+#include "specs.h"
+#include "support.h"
+
+typedef struct {
+    const char *spec;
+    bool backward;
+    int64_t flops;
+    int convolution_launches, other_launches;
+} Case;
+
+static void plan_and_rehearse(Context *cx, void *data) {
+    Case *c = data;
+    Memory reference = memory_create(load_spec(cx, c->spec, c->backward), 1);
+    interpret(&reference, PHASE_BACKWARD);
+    Plan *plan = plan_build(load_spec(cx, c->spec, c->backward), &(PlanOptions){0});
+    rehearse(plan, &reference);
+    const Summary *summary = plan_summary(plan);
+    for (int rank = 0; rank < plan->ranks; rank++)
+        c->flops += summary->costs[rank].flops;
+    FOR_EACH (task, plan->tasks) {
+        bool convolves = (*task)->node.kind == NODE_CONTRACT;
+        c->convolution_launches += convolves;
+        c->other_launches += !convolves && (*task)->node.phase == PHASE_FORWARD;
+    }
+}
+
+static Case run(Context *cx, const char *ranks, const char *layers, bool backward) {
+    Case c = {.spec = format(cx,
+                             "inputs: {x: {axes: NHWC, shape: [1, 5, 3, 8]}}\n"
+                             "parallel: {%s}\nlayers: [%s]\n",
+                             ranks, layers),
+              .backward = backward};
+    if (!context_try(cx, plan_and_rehearse, &c))
+        fail_msg("%s\n%s", c.spec, context_error(cx));
+    return c;
+}
+
+static void assert_taps(Context *cx, const char *factors, const char *keys, int64_t outputs,
+                        int64_t taps) {
+    static const char *const meshes[] = {"ranks: 1", "ranks: 4, chunk_dim: H",
+                                         "ranks: [2, 2], chunk_dim: [H, W]"};
+    const char *layers = format(
+        cx, "{op: upsample, scale_factor: %s}, {name: it, op: conv2d, out_channels: 2, %s}, tanh",
+        factors, keys);
+    for (int i = 0; i < COUNT_OF(meshes); i++)
+        assert_int_equal(run(cx, meshes[i], layers, false).flops, 2 * outputs * taps * 8 * 2);
+    run(cx, meshes[1], layers, true);
+}
+
+static void test_upsampling_leaves_fewer_taps(void **state) {
+    assert_taps(*state, "2", "kernel_size: 3, padding: 1", 60, 4);
+    assert_taps(*state, "2", "kernel_size: 3, padding: 1, padding_mode: replicate", 60, 4);
+    assert_taps(*state, "2", "kernel_size: 3, padding: 1, padding_mode: circular", 60, 4);
+    assert_taps(*state, "2", "kernel_size: 3, padding: [[2, 0], [0, 2]]", 60, 4);
+    assert_taps(*state, "2", "kernel_size: 3", 32, 4);
+    assert_taps(*state, "2", "kernel_size: 5, padding: 2", 60, 9);
+    assert_taps(*state, "[3, 1]", "kernel_size: [4, 3], padding: same", 45, 6);
+}
+
+static void test_other_windows_stay_as_they_are(void **state) {
+    assert_taps(*state, "2", "kernel_size: 3, padding: 1, padding_mode: reflect", 60, 9);
+    assert_taps(*state, "2", "kernel_size: 3, padding: 2, dilation: 2", 60, 9);
+    assert_taps(*state, "2", "kernel_size: 2, padding: same", 60, 4);
+    assert_taps(*state, "3", "kernel_size: 3, padding: 1", 135, 9);
+}
+
+static void test_batch_norm_joins_its_convolution(void **state) {
+    const char *layers =
+        "{name: it, op: conv2d, kernel_size: 3, padding: 1}, {name: norm, op: batch_norm}, relu";
+    Case c = run(*state, "ranks: 2, chunk_dim: H", layers, false);
+    assert_int_equal(c.convolution_launches, 1);
+    assert_int_equal(c.other_launches, 0);
+    run(*state, "ranks: 2, chunk_dim: H", layers, true);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SPEC_TEST(test_upsampling_leaves_fewer_taps),
+        SPEC_TEST(test_other_windows_stay_as_they_are),
+        SPEC_TEST(test_batch_norm_joins_its_convolution),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
