@@ -109,7 +109,8 @@ static int64_t apply(const Expander *e, const char *op, Binding left, Binding ri
     case '-': return a - b;
     case '*': return a * b;
     case '/': return a / b;
-    default: return a % b;
+    case '%': return a % b;
+    default: complain(e, format(e->bindings->cx, "'%s' is no operator", op));
     }
 }
 

@@ -89,12 +89,14 @@ static const char *argument(const Kernel *kernel, int which) {
 
 static Items limit_digits(Kernel *kernel, Vars vars) {
     Items digits = {0};
+    Vars faster = 0;
     FOR_EACH_VAR_OUTWARDS (var, vars) {
         Bindings *digit = add_item(kernel->cx, &digits);
         bind_text(digit, "size", argument(kernel, MASK_SIZE + var));
         bind_text(digit, "lo", kernel_lo(kernel, var));
         bind_text(digit, "hi", kernel_hi(kernel, var));
-        bind_text(digit, "inner_count", kernel_count(kernel, vars & ~vars_before(var + 1), false));
+        bind_text(digit, "inner_count", kernel_count(kernel, faster, false));
+        faster |= var_set(var);
     }
     return digits;
 }
