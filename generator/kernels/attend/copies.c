@@ -77,8 +77,8 @@ void describe_copies(Kernel *kernel, const Plan *plan) {
     }
 }
 
-/* Where lines are evenly spaced, a thread needs one address and constant offsets from it. The
- * fastest variable then runs on past its end, which saves divisions. */
+/* Where lines are evenly spaced, a thread needs one address and constant offsets from it. That
+ * address is a multiple of the stride past the first line, so it takes no division. */
 static void bind_source(Kernel *kernel, Bindings *item, int operand) {
     const Access *access = kernel->task->node.operands[operand];
     int64_t stride = bound(&kernel->bindings, stride_traits[operand]).number;
@@ -86,8 +86,7 @@ static void bind_source(Kernel *kernel, Bindings *item, int operand) {
     Point point = kernel->point;
     point.names[kernel->task->operand_channel[operand]] = "channel";
     FOR_EACH_VAR (var, stride ? vars : 0)
-        point.names[var] = format(kernel->cx, var == last_var(vars) ? "(%s + token)" : "%s",
-                                  kernel_lo(kernel, var));
+        point.names[var] = kernel_lo(kernel, var);
     Reference source = kernel_reference(kernel, access, &point);
     bind_text(item, "stride",
               stride ? kernel_constant(kernel, stride_traits[operand], stride) : "");
