@@ -227,8 +227,10 @@ SP_KERNEL(contract_4, contract_4_args, 256, 1) {
             const int slot = i * 128 + thread / PLANES;
             const int H = H0 + slot / 34;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + (N * args.input_stride_N + (T + kT - 2) * args.input_stride_T
-                + (H - 1) * args.input_stride_H + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] =
+                (const sp_bf16 *)sp_anchor(args.input
+                + (N * args.input_stride_N + (T + kT - 2) * args.input_stride_T
+                + (H - 1) * args.input_stride_H + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
                 H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
@@ -753,8 +755,10 @@ SP_KERNEL(contract_9, contract_9_args, 256, 1) {
         const int kH = slot / 198;
         const int W = W0 + slot % 33;
         const int kW = slot / 33 % 2;
-        sources[i] = args.input + (N * args.input_stride_N + T * args.input_stride_T + (H * 2 + kH)
-            * args.input_stride_H + (W * 2 + kW) * INPUT_STRIDE_W + kC);
+        sources[i] =
+            (const sp_bf16 *)sp_anchor(args.input
+            + (N * args.input_stride_N + T * args.input_stride_T + (H * 2 + kH)
+            * args.input_stride_H + (W * 2 + kW) * INPUT_STRIDE_W + kC));
         inside[i] = (H + 1 - args.H.hi) * 2 + kH <= 2 && (W + 1 - args.W.hi) * 2 + kW <= 2 &&
             H * 2 + kH < args.input_end_H && W * 2 + kW < args.input_end_W;
     }

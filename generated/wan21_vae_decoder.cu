@@ -743,8 +743,8 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
         const int slot = i * 128 + thread / PLANES;
         const int H = H0 + slot / 32;
         const int W = W0 + slot % 32;
-        sources[i] = args.input + T * args.input_stride_T
-            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
         inside[i] = H < args.H.hi && W < args.W.hi;
     }
     SP_NO_UNROLL
@@ -905,9 +905,10 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
             const int slot = i * 128 + thread / PLANES;
             const int H = H0 + slot / 34;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
                 H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
@@ -1164,9 +1165,10 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
             const int slot = i * 128 + thread / PLANES;
             const int H = H0 + slot / 34;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
                 H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
@@ -1346,9 +1348,10 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
             const int slot = i * 128 + thread / PLANES;
             const int H = H0 + slot / 34;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
                 H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
@@ -1602,8 +1605,8 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
         const int slot = i * 32 + thread / PLANES;
         const int H = H0 + slot / 16;
         const int W = W0 + slot % 16;
-        sources[i] = args.input + T * args.input_stride_T
-            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
         inside[i] = H < args.H.hi && W < args.W.hi;
     }
     SP_NO_UNROLL
@@ -1775,8 +1778,8 @@ SP_KERNEL(attend_22, attend_22_args, 256, 1) {
             const int channel = plane * 8;
             const sp_bf16 *const corner =
                 (const sp_bf16 *)sp_anchor(args.query + T * args.query_stride_T
-                + (N * args.query_stride_N + args.H.lo * args.query_stride_H + (args.W.lo + token)
-                * QUERY_STRIDE_W + channel));
+                + (N * args.query_stride_N + args.H.lo * args.query_stride_H
+                + args.W.lo * QUERY_STRIDE_W + channel) + (int64_t)token * QUERY_TOKEN_STRIDE);
             const sp_bf16 *const source = corner
                 + ((int64_t)down * QUERY_TOKEN_STRIDE + across * 8);
             const bool inside = down < row_count - first_row - line;
@@ -1801,8 +1804,9 @@ SP_KERNEL(attend_22, attend_22_args, 256, 1) {
                 const int channel = plane * 8;
                 const sp_bf16 *const corner =
                     (const sp_bf16 *)sp_anchor(args.key + T * args.key_stride_T
-                    + (N * args.key_stride_N + args.kH.lo * args.key_stride_H + (args.kW.lo + token)
-                    * KEY_STRIDE_W + (channel + 384)));
+                    + (N * args.key_stride_N + args.kH.lo * args.key_stride_H
+                    + args.kW.lo * KEY_STRIDE_W + (channel + 384)) + (int64_t)token
+                    * KEY_TOKEN_STRIDE);
                 const sp_bf16 *const source = corner
                     + ((int64_t)down * KEY_TOKEN_STRIDE + across * 8 + ahead * 128);
                 const bool inside = down < end - first_ahead - line;
@@ -1835,7 +1839,8 @@ SP_KERNEL(attend_22, attend_22_args, 256, 1) {
                     const sp_bf16 *const corner =
                         (const sp_bf16 *)sp_anchor(args.value + T * args.value_stride_T
                         + (N * args.value_stride_N + args.kH.lo * args.value_stride_H
-                        + (args.kW.lo + token) * VALUE_STRIDE_W + (channel + 768)));
+                        + args.kW.lo * VALUE_STRIDE_W + (channel + 768)) + (int64_t)token
+                        * VALUE_TOKEN_STRIDE);
                     const sp_bf16 *const source = corner
                         + ((int64_t)down * VALUE_TOKEN_STRIDE + across * 8 + (ahead - 3) * 128);
                     const bool inside = down < end - first_ahead - line;
@@ -1945,7 +1950,8 @@ SP_KERNEL(attend_22, attend_22_args, 256, 1) {
                     const sp_bf16 *const corner =
                         (const sp_bf16 *)sp_anchor(args.key + T * args.key_stride_T
                         + (N * args.key_stride_N + args.kH.lo * args.key_stride_H
-                        + (args.kW.lo + token) * KEY_STRIDE_W + (channel + 384)));
+                        + args.kW.lo * KEY_STRIDE_W + (channel + 384)) + (int64_t)token
+                        * KEY_TOKEN_STRIDE);
                     const sp_bf16 *const source = corner
                         + ((int64_t)down * KEY_TOKEN_STRIDE + across * 8 + ahead * 128);
                     const bool inside = down < end - first_ahead - line;
@@ -2086,8 +2092,8 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
         const int slot = i * 32 + thread / PLANES;
         const int H = H0 + slot / 16;
         const int W = W0 + slot % 16;
-        sources[i] = args.input + T * args.input_stride_T
-            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
         inside[i] = H < args.H.hi && W < args.W.hi;
     }
     SP_NO_UNROLL
@@ -2267,9 +2273,10 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
             const int slot = i * 128 + thread / PLANES;
             const int H = H0 + slot / 34;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = H < args.H.hi + 2 && W < args.W.hi + 2 && T + kT - 2 >= 0 && H - 1 >= 0 &&
                 H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
         }
@@ -2447,8 +2454,9 @@ SP_KERNEL(contract_25, contract_25_args, 256, 1) {
         const int T = T0 + slot / 128;
         const int H = H0 + slot / 32 % 4;
         const int W = W0 + slot % 32;
-        sources[i] = args.input + sp_wheel_slot(T - 2 + 1, args.input_wheel_T) * args.input_stride_T
-            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T - 2 + 1,
+            args.input_wheel_T) * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
         inside[i] = T < args.T.hi + 2 && H < args.H.hi && W < args.W.hi && T - 2 >= 0;
     }
     SP_NO_UNROLL
@@ -2692,9 +2700,9 @@ SP_KERNEL(contract_27, contract_27_args, 256, 1) {
         const int T = T0 + slot / 165;
         const int H = H0 + slot / 33 % 5;
         const int W = W0 + slot % 33;
-        sources[i] = args.input + T * args.input_stride_T
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
             + (N * args.input_stride_N + (H + (group / 2 + 1) / 2 - 1) * args.input_stride_H
-            + (W + (group % 2 + 1) / 2 - 1) * INPUT_STRIDE_W + kC);
+            + (W + (group % 2 + 1) / 2 - 1) * INPUT_STRIDE_W + kC));
         inside[i] = T < args.T.hi && H < args.H.hi + 1 && W < args.W.hi + 1 &&
             H + (group / 2 + 1) / 2 - 1 >= 0 && H + (group / 2 + 1) / 2 - 1 < args.input_end_H &&
             W + (group % 2 + 1) / 2 - 1 >= 0 && W + (group % 2 + 1) / 2 - 1 < args.input_end_W;
@@ -2955,9 +2963,10 @@ SP_KERNEL(contract_29, contract_29_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -3136,9 +3145,10 @@ SP_KERNEL(contract_30, contract_30_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -3314,8 +3324,8 @@ SP_KERNEL(contract_31, contract_31_args, 256, 1) {
         const int T = T0 + slot / 128;
         const int H = H0 + slot / 32 % 4;
         const int W = W0 + slot % 32;
-        sources[i] = args.input + T * args.input_stride_T
-            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC);
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
+            + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
         inside[i] = T < args.T.hi && H < args.H.hi && W < args.W.hi;
     }
     SP_NO_UNROLL
@@ -3495,9 +3505,10 @@ SP_KERNEL(contract_32, contract_32_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -3685,9 +3696,10 @@ SP_KERNEL(contract_33, contract_33_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -3870,9 +3882,10 @@ SP_KERNEL(contract_34, contract_34_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -4056,9 +4069,10 @@ SP_KERNEL(contract_35, contract_35_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -4245,9 +4259,9 @@ SP_KERNEL(contract_36, contract_36_args, 256, 1) {
         const int T = T0 + slot / 165;
         const int H = H0 + slot / 33 % 5;
         const int W = W0 + slot % 33;
-        sources[i] = args.input + T * args.input_stride_T
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
             + (N * args.input_stride_N + (H + (group / 2 + 1) / 2 - 1) * args.input_stride_H
-            + (W + (group % 2 + 1) / 2 - 1) * INPUT_STRIDE_W + kC);
+            + (W + (group % 2 + 1) / 2 - 1) * INPUT_STRIDE_W + kC));
         inside[i] = T < args.T.hi && H < args.H.hi + 1 && W < args.W.hi + 1 &&
             H + (group / 2 + 1) / 2 - 1 >= 0 && H + (group / 2 + 1) / 2 - 1 < args.input_end_H &&
             W + (group % 2 + 1) / 2 - 1 >= 0 && W + (group % 2 + 1) / 2 - 1 < args.input_end_W;
@@ -4459,9 +4473,10 @@ SP_KERNEL(contract_37, contract_37_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -4671,9 +4686,10 @@ SP_KERNEL(contract_38, contract_38_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -4897,9 +4913,10 @@ SP_KERNEL(contract_39, contract_39_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;
@@ -5110,9 +5127,10 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
             const int T = T0 + slot / 204;
             const int H = H0 + slot / 34 % 6;
             const int W = W0 + slot % 34;
-            sources[i] = args.input + sp_wheel_slot(T + kT - 2, args.input_wheel_T)
-                * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC);
+            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
+                args.input_wheel_T) * args.input_stride_T
+                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+                + (W - 1) * INPUT_STRIDE_W + kC));
             inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
                 T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
                 W - 1 < args.input_end_W;

@@ -58,3 +58,12 @@ VectorPattern access_pattern(const Access *access, int var) {
     }
     return result;
 }
+
+bool runs_along_channels(Context *cx, const Access *access, int var) {
+    int channels = shape_find(&access->tensor->shape, 'C');
+    const Index *rest = index_combine(cx, 1, access->index[channels], -1, index_var(cx, var));
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++)
+        if (index_uses(axis == channels ? rest : access->index[axis], var))
+            return false;
+    return true;
+}

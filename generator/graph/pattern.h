@@ -11,4 +11,7 @@ typedef enum { VECTOR_UNIFORM, VECTOR_CONTIGUOUS, VECTOR_SCATTERED } VectorPatte
 VectorPattern access_pattern(const Access *access, int var);
 VectorPattern index_pattern(const Index *index, int var);
 
+/* Whether each step of `var` is one channel further, and no guard minds it. The tensor has a C. */
+bool runs_along_channels(Context *cx, const Access *access, int var);
+
 #endif

@@ -271,8 +271,10 @@ static const char *describe_stride(Kernel *kernel, Operand *operand, int depth) 
     int64_t stride = buffer->layout.stride[axis];
     bool wide = buffer->layout.wide[axis];
     bool varies = !stride || stride > INT32_MAX;
-    for (int inner = depth + 1; inner < shape->rank; inner++)
-        varies |= is_size_letter(shape->axes[buffer->layout.order[inner]]);
+    for (int inner = depth + 1; inner < shape->rank; inner++) {
+        char letter = shape->axes[buffer->layout.order[inner]];
+        varies |= is_size_letter(letter) && !strchr(RANK_LETTERS, letter); /* a rank has one term */
+    }
     if (varies)
         return format(kernel->cx, " * %s",
                       add_field(kernel, operand, wide ? "int64_t" : "int", "stride",

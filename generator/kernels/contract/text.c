@@ -8,26 +8,15 @@ static bool has_planes(const Task *task) {
     return shape_find(&task->node.operands[CONTRACT_WEIGHT]->tensor->shape, 'l') >= 0;
 }
 
-/* Whether the input's address grows by one with each summed channel, and no guard minds that. */
-static bool slides_evenly(const Plan *plan, const Task *task) {
-    const Access *input = task->node.operands[CONTRACT_INPUT];
-    int k = depth_var(&task->node);
-    int channels = shape_find(&input->tensor->shape, 'C');
-    const Index *rest =
-        index_combine(plan->cx, 1, input->index[channels], -1, index_var(plan->cx, k));
-    for (int axis = 0; axis < input->tensor->shape.rank; axis++)
-        if (index_uses(axis == channels ? rest : input->index[axis], k))
-            return false;
-    return true;
-}
-
 void describe_contraction(Kernel *kernel, const Plan *plan) {
     const Task *task = kernel->task;
     const ContractTiles *tiles = task->tiling.detail;
     const Buffer *weight = buffer_of(plan, task->node.operands[CONTRACT_WEIGHT]->tensor);
     describe_patch(kernel);
     describe_warps(kernel, tiles->warps);
-    kernel_trait(kernel, "slides_evenly", slides_evenly(plan, task));
+    kernel_trait(
+        kernel, "slides_evenly",
+        runs_along_channels(plan->cx, task->node.operands[CONTRACT_INPUT], depth_var(&task->node)));
     kernel_trait(kernel, "stages", tiles->stages);
     kernel_trait(kernel, "planes", tiles->planes);
     kernel_trait(kernel, "slots", tiles->slots);

@@ -2,11 +2,16 @@
 #include "kernels/correlate/correlate.h"
 
 void describe_correlation(Kernel *kernel, const Plan *plan) {
-    const CorrelateTiles *tiles = kernel->task->tiling.detail;
+    const Task *task = kernel->task;
+    const CorrelateTiles *tiles = task->tiling.detail;
     describe_summed_range(kernel, plan);
     describe_warps(kernel, tiles->warps);
     kernel_trait(kernel, "stages", tiles->stages);
     kernel_trait(kernel, "slots", tiles->slots);
+    for (int i = 0; i < task->node.operand_count; i++)
+        kernel_fact(
+            kernel, "in a run: %d",
+            runs_along_channels(plan->cx, task->node.operands[i], task->operand_channel[i]));
 }
 
 /* A thread's position is a number whose digits are the summed variables. Adding a stage's length
@@ -45,6 +50,8 @@ static Items list_copies(Kernel *kernel) {
         bind_number(copy, "channels", tile);
         bind_number(copy, "channels_before", before);
         bind_text(copy, "inside", both(kernel->cx, "wanted", from.inside));
+        bind_number(copy, "even",
+                    runs_along_channels(kernel->cx, task->node.operands[operand], var));
         bind_text(copy, "address", from.address);
         before += tile;
     }
