@@ -13,6 +13,10 @@ static void enqueue_step(Runner *runner) {
     must(sp_model_step(runner->model, runner->device, runner->stream));
 }
 
+static void enqueue_finish(Runner *runner) {
+    must(sp_model_finish(runner->model, runner->device, runner->stream));
+}
+
 cudaGraphExec_t capture(Runner *runner, Enqueue *enqueue) {
     cudaGraph_t graph = NULL;
     cudaGraphExec_t executable = NULL;
@@ -46,15 +50,16 @@ static void run_whole(Runner *runner) {
 }
 
 /* `done` holds each port's positions so far. */
-static void run_chunk(Runner *runner, int64_t *done) {
+static void run_chunk(Runner *runner, int64_t *done, Enqueue *enqueue,
+                      int64_t (*length_of)(const sp_model *model, int port)) {
     int count = runner->signature->port_count;
     int64_t *lengths = allocate((size_t)count, sizeof *lengths);
     for (int index = 0; index < count; index++) {
         bool streamed = runner->ports[index].info->stream_dim >= 0;
-        lengths[index] = streamed ? sp_model_next_length(runner->model, index) : WHOLE_PORT;
+        lengths[index] = streamed ? length_of(runner->model, index) : WHOLE_PORT;
         port_upload(runner, index, done[index], lengths[index]);
     }
-    call(runner, enqueue_step);
+    call(runner, enqueue);
     for (int index = 0; index < count; index++) {
         if (!port_is_read(&runner->ports[index]))
             port_download(runner, index, done[index], lengths[index]);
@@ -68,8 +73,10 @@ static void run_stream(Runner *runner) {
     int64_t *done = allocate((size_t)runner->signature->port_count, sizeof *done);
     for (int chunk = 0; chunk < runner->signature->calls; chunk++) {
         report_progress(runner, "chunk", chunk, runner->signature->calls);
-        run_chunk(runner, done);
+        run_chunk(runner, done, enqueue_step, sp_model_next_length);
     }
+    if (runner->signature->looks_ahead)
+        run_chunk(runner, done, enqueue_finish, sp_model_rest_length);
     free(done);
 }
 

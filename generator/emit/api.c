@@ -99,6 +99,7 @@ typedef struct {
     Bindings *bindings;
     Table taken;
     Call calls[2]; /* forward, backward */
+    Call finish;
     Text listing, gradient_listing, declarations, definitions;
     int first_weight_gradient;
 } Api;
@@ -109,8 +110,19 @@ static void add_queries(Api *api, const Buffer *port, const char *name, int numb
     bind_number(bindings, "number", number);
     bind_number(bindings, "sharded", port->tensor->sharded);
     bind_number(bindings, "streamed", port->stream.axis >= 0);
+    bind_number(bindings, "lags",
+                api->program->plan->finish.rounds && port->stream.axis >= 0 &&
+                    port->tensor->role == TENSOR_OUTPUT);
     text_add(&api->declarations, render("port.h.in", bindings));
     text_add(&api->definitions, render("port.cu.in", bindings));
+}
+
+/* With no name, the call does not take the port. */
+static void add_parameter(Context *cx, Call *call, const char *name, bool input) {
+    if (name)
+        text_printf(&call->parameters, "%svoid *%s, ", input ? "const " : "", name);
+    text_join(&call->ports, ", ",
+              name ? format(cx, "%s%s", input ? "(void *)" : "", name) : "NULL");
 }
 
 static void add_port(Api *api, const Buffer *port, int number) {
@@ -127,18 +139,19 @@ static void add_port(Api *api, const Buffer *port, int number) {
     bool backward = tensor->phase == PHASE_BACKWARD;
     text_printf(&api->listing, " *   %s (%s): %s\n", name, input ? "read" : "written",
                 describe_port(api->program->plan, port));
-    text_printf(&api->calls[backward].parameters, "%svoid *%s, ", input ? "const " : "", name);
-    text_join(&api->calls[backward].ports, ", ", format(cx, "%s%s", input ? "(void *)" : "", name));
+    add_parameter(cx, &api->calls[backward], name, input);
     if (!backward)
-        text_join(&api->calls[1].ports, ", ", "NULL");
+        add_parameter(cx, &api->calls[1], NULL, input);
+    add_parameter(cx, &api->finish, input && port->stream.clock ? NULL : name, input);
     add_queries(api, port, name, number);
 }
 
 void bind_api(const Program *program, Bindings *bindings) {
     Context *cx = program->cx;
     const Text empty = {.cx = cx};
-    Api api = {program, bindings, {0}, {{empty, empty}, {empty, empty}}, empty, empty,
-               empty,   empty,    0};
+    Api api = {program,        bindings, {0},   {{empty, empty}, {empty, empty}},
+               {empty, empty}, empty,    empty, empty,
+               empty,          0};
     for (int number = 0; number < program->ports.count; number++)
         add_port(&api, program->ports.items[number], number);
     bind_text(bindings, "tensors", text_string(&api.listing));
@@ -148,6 +161,8 @@ void bind_api(const Program *program, Bindings *bindings) {
     bind_text(bindings, "port_definitions", text_string(&api.definitions));
     bind_text(bindings, "forward_parameters", text_string(&api.calls[0].parameters));
     bind_text(bindings, "forward_ports", text_string(&api.calls[0].ports));
+    bind_text(bindings, "finish_parameters", text_string(&api.finish.parameters));
+    bind_text(bindings, "finish_ports", text_string(&api.finish.ports));
     bind_text(bindings, "backward_parameters", text_string(&api.calls[1].parameters));
     bind_text(bindings, "backward_ports", text_string(&api.calls[1].ports));
 }

@@ -30,6 +30,9 @@ static void bind_program(const Program *program, Bindings *bindings) {
     bind_number(bindings, "mesh_columns", tables->mesh[1]);
     bind_number(bindings, "rows", tables->rows);
     bind_number(bindings, "cycle", tables->cycle);
+    bind_number(bindings, "looks_ahead", signature->looks_ahead);
+    bind_number(bindings, "least_calls", tables->least_calls);
+    bind_number(bindings, "end_count", tables->end_count);
     bind_number(bindings, "memory_bytes", tables->memory_bytes);
     bind_number(bindings, "weight_bytes", tables->weight_bytes);
     bind_number(bindings, "cache_bytes", tables->cache_bytes);

@@ -50,6 +50,8 @@ static void bind_cut(const Program *program, Bindings *item, const Entry *entry)
 static void bind_clock(const Program *program, Bindings *item, const Entry *entry) {
     const sp_clock *clock = entry->table;
     bind_text(item, "known", spell_ints(program->cx, clock->known, program->tables.rows + 1));
+    bind_text(item, "ends",
+              clock->ends ? spell_ints(program->cx, clock->ends, program->tables.rows + 1) : "");
     bind_number(item, "advance", clock->advance);
 }
 
@@ -155,6 +157,9 @@ void bind_tables(const Program *program, Bindings *bindings) {
     bind_items(bindings, "sizes", list_entries(program, &program->sizes, bind_sizes));
     bind_items(bindings, "cuts", list_entries(program, &program->cuts, bind_cut));
     bind_items(bindings, "clocks", list_entries(program, &program->clocks, bind_clock));
+    bind_text(bindings, "end_clocks",
+              addresses_of(program, (const void *const *)program->tables.ends,
+                           program->tables.end_count));
     bind_items(bindings, "buffers", list_entries(program, &program->buffers, bind_buffer));
     bind_items(bindings, "ports", list_ports(program));
     bind_items(bindings, "weights", list_weights(program));

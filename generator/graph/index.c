@@ -35,8 +35,8 @@ static int compare(const Index *a, const Index *b) {
 }
 
 static const Index *wrap(Context *cx, IndexKind kind, const Index *x, int64_t value, Span bounds) {
-    Index index = {kind,      x->vars, x->guarded || kind == INDEX_WITHIN, 0, value, bounds.lo,
-                   bounds.hi, x};
+    bool guards = kind == INDEX_WITHIN || (kind == INDEX_END && bounds.lo == END_FILL);
+    Index index = {kind, x->vars, x->guarded || guards, 0, value, {{bounds.lo, bounds.hi}}, x};
     return context_intern(cx, &index, sizeof index);
 }
 
@@ -211,14 +211,27 @@ const Index *index_within(Context *cx, const Index *x, int64_t lo, int64_t hi) {
     return wrap(cx, INDEX_WITHIN, x, 0, (Span){lo, hi});
 }
 
-/* The operation of `like`, applied to another argument. */
-static const Index *rebuild(Context *cx, const Index *like, const Index *x) {
+const Index *index_end(Context *cx, const Index *x, EndMode mode, int64_t overhang, int number) {
+    return wrap(cx, INDEX_END, x, overhang, (Span){mode, number});
+}
+
+const Index *index_padded(Context *cx, const Index *bound, int64_t overhang) {
+    bool has_end =
+        bound->kind == INDEX_ABS ||
+        ((bound->kind == INDEX_CLAMP || bound->kind == INDEX_WITHIN) && bound->hi < UNBOUNDED);
+    return has_end && overhang > 0
+               ? wrap(cx, bound->kind, bound->x, overhang, (Span){bound->lo, bound->hi})
+               : bound;
+}
+
+const Index *index_rebuild(Context *cx, const Index *like, const Index *x) {
     switch (like->kind) {
     case INDEX_DIV: return index_div(cx, x, like->value);
     case INDEX_MOD: return index_mod(cx, x, like->value);
-    case INDEX_ABS: return index_abs(cx, x);
-    case INDEX_CLAMP: return index_clamp(cx, x, like->lo, like->hi);
-    default: return index_within(cx, x, like->lo, like->hi);
+    case INDEX_END: return index_end(cx, x, (EndMode)like->end_mode, like->value, (int)like->end);
+    case INDEX_ABS: return index_padded(cx, index_abs(cx, x), like->value);
+    case INDEX_CLAMP: return index_padded(cx, index_clamp(cx, x, like->lo, like->hi), like->value);
+    default: return index_padded(cx, index_within(cx, x, like->lo, like->hi), like->value);
     }
 }
 
@@ -226,7 +239,7 @@ const Index *index_substitute(Context *cx, const Index *index, const Index *cons
     if (index->kind == INDEX_VAR)
         return values[index->value] ? values[index->value] : index;
     if (index->kind != INDEX_LINEAR)
-        return rebuild(cx, index, index_substitute(cx, index->x, values));
+        return index_rebuild(cx, index, index_substitute(cx, index->x, values));
     Sum sum = {.constant = index->value};
     for (int i = 0; i < index->term_count; i++)
         add(cx, &sum, index->terms[i].scale, index_substitute(cx, index->terms[i].index, values));
@@ -244,6 +257,7 @@ bool index_evaluate(const Index *index, const int64_t *point, int64_t *value) {
     case INDEX_ABS: *value = max64(x, -x); return true;
     case INDEX_CLAMP: *value = min64(max64(x, index->lo), index->hi - 1); return true;
     case INDEX_WITHIN: *value = x; return index->lo <= x && x < index->hi;
+    case INDEX_END: *value = x; return true;
     case INDEX_LINEAR: break;
     }
     *value = index->value;
@@ -282,6 +296,10 @@ static bool has_one_quotient(Span x, int64_t divisor) {
     return floor_div(x.lo, divisor) == floor_div(x.hi - 1, divisor);
 }
 
+int64_t index_reach_back(const Index *end) {
+    return end->end_mode == END_FILL ? 0 : end->value * (end->end_mode == END_REFLECT ? 2 : 1);
+}
+
 Span index_range(const Index *index, const Span *vars) {
     if (index->kind == INDEX_VAR)
         return vars[index->value];
@@ -301,6 +319,7 @@ Span index_range(const Index *index, const Span *vars) {
     case INDEX_CLAMP:
         return (Span){min64(max64(x.lo, index->lo), index->hi - 1),
                       min64(max64(last, index->lo), index->hi - 1) + 1};
+    case INDEX_END: return (Span){max64(x.lo - index_reach_back(index), min64(x.lo, 0)), x.hi};
     default: return (Span){max64(x.lo, index->lo), min64(x.hi, index->hi)};
     }
 }
@@ -314,12 +333,12 @@ const Index *index_simplify(Context *cx, const Index *index, const Span *vars) {
             add(cx, &sum, index->terms[i].scale, index_simplify(cx, index->terms[i].index, vars));
         return finish(cx, &sum);
     }
-    index = rebuild(cx, index, index_simplify(cx, index->x, vars));
+    index = index_rebuild(cx, index, index_simplify(cx, index->x, vars));
     if (!index->x)
         return index_simplify(cx, index, vars);
     Span x = index_range(index->x, vars);
     bool divides = index->kind == INDEX_DIV || index->kind == INDEX_MOD;
-    if (span_is_empty(x))
+    if (span_is_empty(x) || index->kind == INDEX_END)
         return index;
     if (divides && has_one_quotient(x, index->value)) {
         int64_t quotient = floor_div(x.lo, index->value);

@@ -8,8 +8,8 @@
 
 enum { MAX_VARS = 16 };
 
-/* A bound that is never reached. Give a guard only the bounds that it can meet: an upper bound on
- * a streamed axis means that the layer needs the stream's end. */
+/* A bound that is never reached. Give a guard only the bounds that it can meet: a stream refuses an
+ * upper bound, unless index_padded() has marked it as padding. */
 #define UNBOUNDED (INT64_C(1) << 60)
 
 typedef enum {
@@ -18,9 +18,12 @@ typedef enum {
     INDEX_DIV,    /* x / value, rounded down */
     INDEX_MOD,    /* x mod value, never negative */
     INDEX_ABS,
-    INDEX_CLAMP, /* x, held to [lo, hi) */
-    INDEX_WITHIN /* x; outside [lo, hi) the access reads nothing and gives its fill value */
+    INDEX_CLAMP,  /* x, held to [lo, hi) */
+    INDEX_WITHIN, /* x; outside [lo, hi) the access reads nothing and gives its fill value */
+    INDEX_END /* x, padded by up to `value` positions past the end of a stream, wherever that is */
 } IndexKind;
+
+typedef enum { END_FILL, END_REPLICATE, END_REFLECT } EndMode;
 
 typedef struct Index Index;
 
@@ -34,7 +37,15 @@ struct Index {
     uint32_t vars;    /* a bit for each variable that it uses */
     uint32_t guarded; /* whether an INDEX_WITHIN lies in it */
     int term_count;
-    int64_t value, lo, hi;
+    int64_t value;
+    union {
+        struct {
+            int64_t lo, hi;
+        };
+        struct {
+            int64_t end_mode, end; /* of an INDEX_END; `end` is a place in Plan.ends */
+        };
+    };
     const Index *x;
     IndexTerm terms[];
 };
@@ -49,6 +60,14 @@ const Index *index_mod(Context *cx, const Index *x, int64_t divisor);
 const Index *index_abs(Context *cx, const Index *x);
 const Index *index_clamp(Context *cx, const Index *x, int64_t lo, int64_t hi);
 const Index *index_within(Context *cx, const Index *x, int64_t lo, int64_t hi);
+const Index *index_end(Context *cx, const Index *x, EndMode mode, int64_t overhang, int number);
+
+/* Says of a clamp or guard that its upper bound is the end of an axis, which x may pass by
+ * `overhang` positions at any length of that axis. It is kept in `value`. */
+const Index *index_padded(Context *cx, const Index *bound, int64_t overhang);
+
+/* The operation of `like`, applied to another argument. */
+const Index *index_rebuild(Context *cx, const Index *like, const Index *x);
 
 /* Whether its outermost operation is a padding whose ends are multiples of `step`. */
 bool index_pads_in_steps(const Index *index, int64_t step);
@@ -56,7 +75,7 @@ bool index_pads_in_steps(const Index *index, int64_t step);
 /* Replaces each variable v by values[v]; a NULL entry leaves it. */
 const Index *index_substitute(Context *cx, const Index *index, const Index *const *values);
 
-/* The value at a point; false if a guard rejects it. */
+/* The value at a point, before any stream's end; false if a guard rejects it. */
 bool index_evaluate(const Index *index, const int64_t *point, int64_t *value);
 
 /* The half-open interval [lo, hi). */
@@ -70,6 +89,9 @@ static inline bool span_is_empty(Span span) {
 
 /* Holds every value that the guards let through while each variable v stays in vars[v]. */
 Span index_range(const Index *index, const Span *vars);
+
+/* How far below x an INDEX_END may read, when its stream has ended. */
+int64_t index_reach_back(const Index *end);
 
 /* An equal index for as long as each variable v stays in vars[v], without what cannot matter. */
 const Index *index_simplify(Context *cx, const Index *index, const Span *vars);

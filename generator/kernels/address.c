@@ -216,6 +216,22 @@ static Spelling spell_bounds(Speller *speller, const Index *index, Spelling x) {
     return x;
 }
 
+/* Until the stream is finished, the runtime gives an end that no position reaches. */
+static Spelling spell_end(Speller *speller, const Index *index, Spelling x) {
+    static const char ends = 0;
+    Context *cx = speller->kernel->cx;
+    const char *end = kernel_size(speller->kernel, SP_END, "stream_end",
+                                  (Size){&ends, (int)index->end, (double)index->end, NULL});
+    Span range = {min64(x.range.lo, 0), x.range.hi};
+    if (index->end_mode == END_REPLICATE)
+        return (Spelling){format(cx, "sp_least(%s, %s - 1)", x.text, end), PRIMARY, range};
+    if (index->end_mode == END_REFLECT)
+        return (Spelling){format(cx, "%s - 1 - sp_abs(%s - 1 - %s)", end, end, factor(cx, x)), SUM,
+                          range};
+    add_condition(speller, x.text, "<", end);
+    return x;
+}
+
 static Spelling spell_var(const Speller *speller, int var) {
     int64_t size = speller->kernel->loops[var].size;
     int64_t value = speller->point->values[var];
@@ -235,7 +251,8 @@ static Spelling spell(Speller *speller, const Index *index) {
                           range_after(*index, x.range)};
     if (index->kind == INDEX_DIV || index->kind == INDEX_MOD)
         return spell_division(speller, index, x);
-    return spell_bounds(speller, index, x);
+    return index->kind == INDEX_END ? spell_end(speller, index, x)
+                                    : spell_bounds(speller, index, x);
 }
 
 const char *kernel_index(Kernel *kernel, const Index *index, const Point *point) {

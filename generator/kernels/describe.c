@@ -44,6 +44,7 @@ static bool has_field(const Fields *fields, const char *name) {
 
 const char *kernel_size(Kernel *kernel, sp_field_kind kind, const char *name, Size size) {
     static const char *const types[] = {[SP_SIZE] = "int",
+                                        [SP_END] = "int",
                                         [SP_DIVISOR] = "sp_divisor",
                                         [SP_FLOAT] = "float",
                                         [SP_DOUBLE] = "double"};

@@ -1,9 +1,11 @@
 /* Streaming is box arithmetic along time: after each call, how much of each tensor is known?
  *
  * The answer is tabulated until every padding and slice has been left behind, and then for one
- * cycle, after which it only repeats further on. */
+ * cycle, after which it only repeats further on. A second table says how long each tensor would be
+ * if the stream ended there, which is more where a layer looks ahead. */
 #include <string.h>
 
+#include "graph/ending.h"
 #include "lower/lower.h"
 
 enum { MAX_CALLS_TABULATED = 1 << 16, MAX_POSITIONS_PACED = 256 };
@@ -12,18 +14,25 @@ typedef struct {
     int64_t top, bottom;
 } Fraction;
 
+typedef LIST(int64_t) Counts;
+
 typedef struct {
     bool streamed;
     Fraction rate; /* positions for each call, in the long run */
-    LIST(int64_t) known;
-    int64_t wanted; /* the first position that its readers have yet to read */
+    Counts known, ends;
+    int64_t cropped; /* positions that its producer could compute at the end, and leaves out */
+    int64_t wanted;  /* the first position that its readers have yet to read */
 } Timing;
 
 typedef struct {
     Plan *plan;
     Timing *timings; /* by tensor id */
     int64_t cycle;
+    bool has_ends; /* some tensor is padded or cropped at the stream's end */
 } Timer;
+
+/* How much of its operands a task is given. */
+typedef enum { AS_KNOWN, AS_IF_ENDED, AS_DECLARED } Horizon;
 
 static Timing *timing_of(const Timer *timer, const Access *access) {
     return &timer->timings[access->tensor->id];
@@ -77,7 +86,7 @@ static int driving_var(const Plan *plan, const Task *task, const Index *index) {
         refuse(plan, task,
                index_uses(index, task->channel) && index->vars == 1U << task->channel
                    ? "the stream would run along the channels"
-                   : "it needs the stream's end, to pad or to go on after it");
+                   : "it needs the stream's end, to wrap around or to go on after it");
     refuse(plan, task, "it works over that whole axis, which needs unbounded history");
 }
 
@@ -88,11 +97,13 @@ static void follow_endless_read(Timer *timer, Task *task, const Access *read, Fr
         plan->graph.stream.endless = false;
         return;
     }
-    int var = driving_var(plan, task, index);
+    const Index *open = index_open_end(plan->cx, index, 0);
+    timer->has_ends |= open != index;
+    int var = driving_var(plan, task, open);
     if (task->stream.var >= 0 && task->stream.var != var)
         refuse(plan, task, "the stream would run along two of its axes");
     int64_t unused = 1;
-    Fraction slope = growth(index, var, (Fraction){1, 1}, &unused);
+    Fraction slope = growth(open, var, (Fraction){1, 1}, &unused);
     Fraction source = timing_of(timer, read)->rate;
     Fraction own = fraction(source.top * slope.bottom, source.bottom * slope.top);
     if (task->stream.var >= 0 && (own.top != rate->top || own.bottom != rate->bottom))
@@ -181,22 +192,57 @@ static void classify(Timer *timer, Task *task) {
         !outruns_a_read(plan, task) && !(endless && counts_positions(plan, task));
 }
 
-static int64_t latest(const Timing *timing) {
-    return timing->known.count ? timing->known.items[timing->known.count - 1] : 0;
+static int number_of_end(Plan *plan, Buffer *buffer) {
+    if (!plan->ends.count || plan->ends.items[plan->ends.count - 1] != buffer)
+        PUSH(plan->cx, plan->ends, buffer);
+    return plan->ends.count - 1;
 }
 
-static bool can_compute(const Timer *timer, const Task *task, Span positions) {
+static void open_ends(Plan *plan, Task *task) {
+    AccessList reads = task->reads;
+    FOR_EACH (read, reads) {
+        Buffer *source = buffer_of(plan, (*read)->tensor);
+        const Index *index = source->stream.endless ? (*read)->index[source->stream.axis] : NULL;
+        if (!index || index_open_end(plan->cx, index, 0) == index)
+            continue;
+        Access open = **read;
+        open.index[source->stream.axis] =
+            index_open_end(plan->cx, index, number_of_end(plan, source));
+        task_redirect(plan, task, *read, access_at(plan->cx, open.tensor, open.index));
+    }
+}
+
+static int64_t latest(const Counts *counts) {
+    return counts->count ? counts->items[counts->count - 1] : 0;
+}
+
+static int64_t declared_length(const Buffer *buffer) {
+    return buffer->stream.axis < 0 ? 1 : buffer->tensor->shape.size[buffer->stream.axis];
+}
+
+static bool can_read(const Timer *timer, const Access *read, const Span *vars, Horizon horizon) {
+    const Timing *timing = timing_of(timer, read);
+    const Buffer *source = buffer_of(timer->plan, read->tensor);
+    int64_t limit = horizon == AS_DECLARED
+                        ? declared_length(source)
+                        : latest(horizon == AS_KNOWN ? &timing->known : &timing->ends);
+    if (source->stream.axis < 0)
+        return limit > 0;
+    const Index *index = read->index[source->stream.axis];
+    if (index->kind == INDEX_END && horizon != AS_KNOWN)
+        limit += index->value;
+    Span wanted = index_range(index, vars);
+    return span_is_empty(wanted) || wanted.hi <= limit;
+}
+
+static bool can_compute(const Timer *timer, const Task *task, Span positions, Horizon horizon) {
     Span vars[MAX_VARS];
     task_ranges(timer->plan, task, vars);
     if (task->stream.var >= 0)
         vars[task->stream.var] = positions;
-    FOR_EACH (read, task->reads) {
-        const Timing *source = timing_of(timer, *read);
-        int axis = buffer_of(timer->plan, (*read)->tensor)->stream.axis;
-        Span wanted = axis < 0 ? (Span){0, 1} : index_range((*read)->index[axis], vars);
-        if (source->streamed && !span_is_empty(wanted) && wanted.hi > latest(source))
+    FOR_EACH (read, task->reads)
+        if (timing_of(timer, *read)->streamed && !can_read(timer, *read, vars, horizon))
             return false;
-    }
     return true;
 }
 
@@ -206,19 +252,29 @@ static int64_t last_position(const Plan *plan, const Task *task) {
     return task->stream.var < 0 ? 1 : vars[task->stream.var].hi;
 }
 
-static int64_t advance(const Timer *timer, const Task *task, int64_t known) {
+/* The first position from `start` on that cannot be computed. An index's range over many positions
+ * may be overestimated. A launch must go by that, but a tensor's end must not. */
+static int64_t advance(const Timer *timer, const Task *task, int64_t start, Horizon horizon) {
     int64_t end = last_position(timer->plan, task);
-    int64_t leap = 1;
-    while (known + leap <= end && can_compute(timer, task, (Span){known, known + leap})) {
-        known += leap;
-        leap *= 2;
+    int64_t done = start;
+    for (int64_t leap = 1; leap;) {
+        Span next = {horizon == AS_KNOWN ? start : done, done + leap};
+        bool fits = next.hi <= end && can_compute(timer, task, next, horizon);
+        done += fits ? leap : 0;
+        leap = fits ? leap * 2 : leap / 2;
     }
-    for (leap /= 2; leap; leap /= 2)
-        if (known + leap <= end && can_compute(timer, task, (Span){known, known + leap}))
-            known += leap;
-    if (known > INT32_MAX / 2)
-        refuse(timer->plan, task, "its warm-up spans more than 2^30 positions");
-    return known;
+    return done;
+}
+
+/* No index shows that a result stops short, as a transposed convolution's or a slice's may. */
+static void find_crop(Timer *timer, const Task *task) {
+    if (!task_result(timer->plan, task)->stream.endless)
+        return;
+    int64_t size = task->node.vars[task->stream.var].size;
+    int64_t cropped = advance(timer, task, size, AS_DECLARED) - size;
+    for (int i = 0; i < task->node.store_count; i++)
+        timing_of(timer, task->node.stores[i].access)->cropped = cropped;
+    timer->has_ends |= cropped > 0;
 }
 
 /* Whether no bound in the index will ever again change what it gives. */
@@ -233,7 +289,8 @@ static bool is_settled(const Index *index, const Span *vars, int var) {
     Span x = index_range(index->x, vars);
     bool bounded = index->kind == INDEX_WITHIN || index->kind == INDEX_CLAMP;
     bool crosses = bounded ? (x.lo < index->lo || x.hi > index->hi) && x.lo < index->hi
-                           : index->kind == INDEX_ABS && x.lo < 0;
+                   : index->kind == INDEX_END ? x.lo < index_reach_back(index)
+                                              : index->kind == INDEX_ABS && x.lo < 0;
     bool repeats =
         !growth(index->x, var, (Fraction){1, 1}, &(int64_t){1}).top; /* a phase of a stride */
     return (!crosses || repeats) && is_settled(index->x, vars, var);
@@ -241,14 +298,14 @@ static bool is_settled(const Index *index, const Span *vars, int var) {
 
 /* Fusion may move a map into its readers, which then compute anew each position that they read. */
 static int64_t first_to_compute(const Timer *timer, const Task *task) {
-    int64_t first = latest(timing_of(timer, task->node.stores[0].access));
+    int64_t first = latest(&timing_of(timer, task->node.stores[0].access)->known);
     for (int i = 0; i < task->node.store_count && task->node.kind == NODE_MAP; i++)
         first = min64(first, timing_of(timer, task->node.stores[i].access)->wanted);
     return first;
 }
 
 static bool is_steady(const Timer *timer, const Task *task) {
-    int64_t known = latest(timing_of(timer, task->node.stores[0].access));
+    int64_t known = latest(&timing_of(timer, task->node.stores[0].access)->known);
     if (!task_result(timer->plan, task)->stream.endless)
         return known == last_position(timer->plan, task);
     Span vars[MAX_VARS];
@@ -287,20 +344,54 @@ static int64_t given_by(const Plan *plan, int call) {
     return plan->graph.stream.first + call * plan->graph.stream.step;
 }
 
+static void record(Context *cx, Timing *timing, int64_t known, int64_t end) {
+    PUSH(cx, timing->known, known);
+    PUSH(cx, timing->ends, end);
+}
+
+static void simulate_task(Timer *timer, const Task *task) {
+    Plan *plan = timer->plan;
+    const Timing *timing = timing_of(timer, task->node.stores[0].access);
+    int64_t known = advance(timer, task, latest(&timing->known), AS_KNOWN);
+    int64_t end = known;
+    if (timer->has_ends && plan->graph.stream.endless)
+        end = max64(advance(timer, task, latest(&timing->ends), AS_IF_ENDED) - timing->cropped, 0);
+    if (end > INT32_MAX / 2)
+        refuse(plan, task, "its warm-up spans more than 2^30 positions");
+    for (int i = 0; i < task->node.store_count; i++)
+        record(plan->cx, timing_of(timer, task->node.stores[i].access), min64(known, end), end);
+}
+
 static void simulate_call(Timer *timer, int64_t given) {
     Plan *plan = timer->plan;
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->stream.endless && (*buffer)->tensor->role == TENSOR_INPUT)
-            PUSH(plan->cx, timer->timings[(*buffer)->tensor->id].known, given);
-    FOR_EACH (entry, plan->tasks) {
-        const Task *task = *entry;
-        const Timing *timing = timing_of(timer, task->node.stores[0].access);
-        if (!timing->streamed)
-            continue;
-        int64_t known = advance(timer, task, latest(timing));
-        for (int i = 0; i < task->node.store_count; i++)
-            PUSH(plan->cx, timing_of(timer, task->node.stores[i].access)->known, known);
-    }
+            record(plan->cx, &timer->timings[(*buffer)->tensor->id], given, given);
+    FOR_EACH (task, plan->tasks)
+        if (timing_of(timer, (*task)->node.stores[0].access)->streamed)
+            simulate_task(timer, *task);
+}
+
+/* Padding needs something to copy, and a tensor of a fixed length must have reached it. */
+static bool is_long_enough(const Timer *timer, const Access *read) {
+    const Buffer *source = buffer_of(timer->plan, read->tensor);
+    int64_t length = latest(&timing_of(timer, read)->ends);
+    if (!source->stream.endless)
+        return !timing_of(timer, read)->streamed || length == declared_length(source);
+    const Index *index = read->index[source->stream.axis];
+    return index->kind != INDEX_END || length > (index->end_mode == END_REFLECT ? index->value : 0);
+}
+
+static bool could_finish(const Timer *timer) {
+    if (!timer->has_ends)
+        return true;
+    if (!timer->plan->graph.stream.endless)
+        return false;
+    FOR_EACH (task, timer->plan->tasks)
+        FOR_EACH (read, (*task)->reads)
+            if (!is_long_enough(timer, *read))
+                return false;
+    return true;
 }
 
 static void tabulate(Timer *timer) {
@@ -313,19 +404,25 @@ static void tabulate(Timer *timer) {
                     "the stream does not settle within %d calls; use a longer step",
                     MAX_CALLS_TABULATED);
         simulate_call(timer, given_by(plan, plan->rows));
-        if (end == INT32_MAX && has_settled(timer))
+        if (!could_finish(timer))
+            plan->finish.least_calls = (int)min64(plan->rows + 2, end);
+        else if (end == INT32_MAX && has_settled(timer))
             end = plan->rows + 1 + (int)timer->cycle;
     }
     plan->cycle = endless ? (int)timer->cycle : 0;
 }
 
 static const Clock *make_clock(const Plan *plan, const Timing *timing) {
-    size_t bytes = sizeof(Clock) + (size_t)(plan->rows + 1) * sizeof(int64_t);
-    Clock *clock = context_alloc(plan->cx, 1, bytes);
-    memcpy(&clock->known[1], timing->known.items, (size_t)plan->rows * sizeof(int64_t));
+    size_t bytes = (size_t)plan->rows * sizeof(int64_t);
+    int64_t *ends = NEW_ARRAY(plan->cx, int64_t, plan->rows + 1);
+    Clock *clock = context_alloc(plan->cx, 1, sizeof(Clock) + sizeof(int64_t) + bytes);
+    memcpy(&ends[1], timing->ends.items, bytes);
+    memcpy(&clock->known[1], timing->known.items, bytes);
+    clock->ends = context_intern(plan->cx, ends, sizeof(int64_t) + bytes);
     clock->advance = clock->known[plan->rows] - clock->known[plan->rows - plan->cycle];
     ENSURE(plan->cx, clock->advance * timing->rate.bottom == plan->cycle * timing->rate.top);
-    return context_intern(plan->cx, clock, bytes);
+    ENSURE(plan->cx, ends[plan->rows] - ends[plan->rows - plan->cycle] == clock->advance);
+    return context_intern(plan->cx, clock, sizeof(Clock) + sizeof(int64_t) + bytes);
 }
 
 /* Two tasks may keep time under one step and not under another. Fusion moves rounding points, so it
@@ -334,26 +431,33 @@ static void find_paces(Timer *timer) {
     Plan *plan = timer->plan;
     int64_t positions = min64(given_by(plan, plan->rows - 1), MAX_POSITIONS_PACED);
     for (int id = 0; id < plan->buffers.count; id++)
-        timer->timings[id].known.count = 0;
+        timer->timings[id].known.count = timer->timings[id].ends.count = 0;
     for (int64_t given = 1; given <= positions; given++)
         simulate_call(timer, given);
     FOR_EACH (task, plan->tasks) {
-        const Timing *timing = timing_of(timer, (*task)->node.stores[0].access);
+        Timing *timing = timing_of(timer, (*task)->node.stores[0].access);
+        FOR_EACH (end, timing->ends)
+            PUSH(plan->cx, timing->known, *end);
         if (timing->streamed)
-            (*task)->stream.pace =
-                context_intern(plan->cx, timing->known.items, (size_t)positions * sizeof(int64_t));
+            (*task)->stream.pace = context_intern(plan->cx, timing->known.items,
+                                                  (size_t)timing->known.count * sizeof(int64_t));
     }
 }
 
 /* The declared calls must yield the declared clip, and no more. */
 static void check_total(const Plan *plan, const Task *task) {
-    if (!task->stream.clock || task->stream.var < 0)
-        return;
-    int cycles =
-        plan->calls <= plan->rows ? 0 : (int)ceil_div(plan->calls - plan->rows, plan->cycle);
-    int64_t total = task->stream.clock->known[plan->calls - cycles * plan->cycle] +
-                    cycles * task->stream.clock->advance;
-    ENSURE(plan->cx, total == task->node.vars[task->stream.var].size);
+    if (task->stream.clock && task->stream.var >= 0)
+        ENSURE(plan->cx, length_after(plan, task->stream.clock, plan->calls) ==
+                             task->node.vars[task->stream.var].size);
+}
+
+/* An output that lags after any call makes the stream one that is finished. */
+static void count_finishing_rounds(Plan *plan, const Clock *output) {
+    for (int row = 0; row <= plan->rows && !plan->finish.rounds; row++)
+        plan->finish.rounds = output->known[row] < output->ends[row];
+    while (known_after(plan, output, (int64_t)plan->calls + plan->finish.rounds) <
+           length_after(plan, output, plan->calls))
+        plan->finish.rounds++;
 }
 
 static void start_inputs(Timer *timer) {
@@ -376,10 +480,15 @@ static void start_inputs(Timer *timer) {
 void time_stream(Plan *plan) {
     if (!plan->graph.stream.axis)
         return;
-    Timer timer = {plan, NEW_ARRAY(plan->cx, Timing, plan->buffers.count), 1};
+    Timer timer = {plan, NEW_ARRAY(plan->cx, Timing, plan->buffers.count), .cycle = 1};
     start_inputs(&timer);
     FOR_EACH (task, plan->tasks)
         classify(&timer, *task);
+    /* A stream that cannot go on ends where it is declared to, and its last call gives the rest. */
+    for (int i = 0; i < plan->tasks.count && plan->graph.stream.endless; i++) {
+        open_ends(plan, plan->tasks.items[i]);
+        find_crop(&timer, plan->tasks.items[i]);
+    }
     tabulate(&timer);
     for (int id = 0; id < plan->buffers.count; id++)
         if (timer.timings[id].streamed)
@@ -388,7 +497,24 @@ void time_stream(Plan *plan) {
         (*task)->stream.clock = task_result(plan, *task)->stream.clock;
         check_total(plan, *task);
     }
+    FOR_EACH (buffer, plan->buffers)
+        if ((*buffer)->tensor->role == TENSOR_OUTPUT && (*buffer)->stream.clock)
+            count_finishing_rounds(plan, (*buffer)->stream.clock);
+    if (!plan->finish.rounds && plan->cycle)
+        plan->finish.least_calls = 0;
     find_paces(&timer);
+}
+
+static void close_ends(Plan *plan) {
+    int64_t *lengths = NEW_ARRAY(plan->cx, int64_t, plan->ends.count);
+    for (int i = 0; i < plan->ends.count; i++)
+        lengths[i] = declared_length(plan->ends.items[i]);
+    for (int i = 0; i < plan->tasks.count && plan->ends.count; i++) {
+        Task *task = plan->tasks.items[i];
+        task->node = node_close_ends(plan->cx, &task->node, lengths);
+        task_refresh(plan, task);
+    }
+    plan->ends.count = plan->finish.rounds = plan->finish.least_calls = 0;
 }
 
 /* A chunk is too short to share, so a split along the streamed axis takes the clip whole. This
@@ -402,6 +528,7 @@ void settle_stream(Plan *plan) {
         format(plan->cx,
                "%c is a chunk dim, so the stream is set aside and the clip computed whole.", axis);
     PUSH(plan->cx, plan->notes, note);
+    close_ends(plan);
     plan->graph.stream = (Stream){0};
     plan->calls = plan->rows = plan->cycle = 0;
     FOR_EACH (buffer, plan->buffers) {

@@ -131,20 +131,6 @@ static int64_t transposed_size(const Layer *layer, const Slide *slide, Value out
     return full - 2 * slide->padding.before;
 }
 
-/* A result that stops short of the last input's stride is cut from its end, as by a negative slice
- * bound. Its indexes do not show that, and a stream has to know. */
-static Tensor *mark_cut_ends(const Layer *layer, const Window *window, Tensor *result) {
-    for (const Slide *slide = window->along; slide < window->along + window->count; slide++) {
-        int axis = shape_find(&result->shape, slide->letter);
-        int64_t size = result->shape.size[axis];
-        if (slide->padding.before + size >= slide->stride * layer->x->shape.size[axis])
-            continue;
-        result = view_slice(layer->tape, result, slide->letter, 0, size);
-        result->producer->cutoff = (Cutoff){CUTOFF_FROM_END, .var = axis};
-    }
-    return result;
-}
-
 static Tensor *lower_transposed(Layer *layer) {
     const char *over = read_over(layer);
     Convolution conv = {window_read(layer, over, false), .x = layer->x->shape,
@@ -156,7 +142,7 @@ static Tensor *lower_transposed(Layer *layer) {
         conv.x = shape_resized(&conv.x, over[i],
                                transposed_size(layer, &conv.window.along[i], extra[i]));
     read_channels(layer, &conv, &conv.x);
-    return mark_cut_ends(layer, &conv.window, apply(layer, &conv, true));
+    return apply(layer, &conv, true);
 }
 
 static const Choice parallel_choices[] = {

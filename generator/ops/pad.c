@@ -44,8 +44,6 @@ static Tensor *pad_axis(const Layer *layer, Tensor *x, char letter, PadMode mode
         x = widen(layer->tape, &pad);
     if (asked.before < 0 || asked.after < 0)
         x = view_slice(layer->tape, x, letter, max64(-asked.before, 0), length);
-    if (asked.after < 0)
-        x->producer->cutoff = (Cutoff){CUTOFF_FROM_END, .var = shape_find(&x->shape, letter)};
     return x;
 }
 

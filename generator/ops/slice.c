@@ -52,9 +52,9 @@ static Tensor *lower_slice(Layer *layer) {
                  " positions along %c is empty; 'if' can skip a layer",
                  first, end, size, letter);
     Cutoff cutoff = {.kind = CUTOFF_NONE};
-    if (start < 0 || stop < 0 || step < 0)
+    if (start < 0 || step < 0 || (stop < 0 && step > 1))
         cutoff.kind = CUTOFF_FROM_END;
-    else if (stop < UNBOUNDED)
+    else if (stop >= 0 && stop < UNBOUNDED)
         cutoff = (Cutoff){CUTOFF_LENGTH, .length = ceil_div(stop - start, step)};
     return with_cutoff(view_strided(layer->tape, layer->x, letter, first, length, step), letter,
                        cutoff);

@@ -77,8 +77,9 @@ static Tensor *interpolate_axis(Tape *tape, const Stretch *stretch, DType dtype)
     place_set(&place, stretch->letter, index_clamp(cx, below, 0, UNBOUNDED));
     const Expr *low =
         times(cx, place_load(&place, stretch->x), minus(cx, expr_const(cx, 1), share));
-    place_set(&place, stretch->letter,
-              index_clamp(cx, index_affine(cx, below, 1, 1), -UNBOUNDED, size));
+    place_set(
+        &place, stretch->letter,
+        index_padded(cx, index_clamp(cx, index_affine(cx, below, 1, 1), -UNBOUNDED, size), 1));
     const Expr *high = times(cx, place_load(&place, stretch->x), share);
     Tensor *result = store_map(tape->graph, &shape, dtype, plus(cx, low, high));
     return tape_record(tape, result, stretch_adjoint, stretch, sizeof *stretch);

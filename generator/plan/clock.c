@@ -16,6 +16,42 @@ int64_t longest_chunk(const Plan *plan, const Clock *clock) {
     return longest;
 }
 
+static int64_t look_up(const Plan *plan, const Clock *clock, const int64_t *table, int64_t calls) {
+    int64_t cycles = calls <= plan->rows ? 0 : ceil_div(calls - plan->rows, plan->cycle);
+    return table[calls - cycles * plan->cycle] + cycles * clock->advance;
+}
+
+int64_t known_after(const Plan *plan, const Clock *clock, int64_t calls) {
+    return look_up(plan, clock, clock->known, calls);
+}
+
+int64_t length_after(const Plan *plan, const Clock *clock, int64_t calls) {
+    return look_up(plan, clock, clock->ends, calls);
+}
+
+/* The kinds are the rows that the declared calls use, and then the rounds that finish them. */
+static int rows_used(const Plan *plan) {
+    return (int)min64(plan->calls, plan->rows);
+}
+
+int round_kinds(const Plan *plan) {
+    return plan->calls ? rows_used(plan) + plan->finish.rounds : 1;
+}
+
+int64_t rounds_of_kind(const Plan *plan, int kind) {
+    bool repeats = kind >= plan->rows - plan->cycle && kind < rows_used(plan);
+    return repeats ? ceil_div(plan->calls - kind, plan->cycle) : 1;
+}
+
+Span chunk_of_kind(const Plan *plan, const Clock *clock, int kind) {
+    if (!clock)
+        return (Span){0, 1};
+    int64_t call = kind < rows_used(plan) ? kind : plan->calls + kind - rows_used(plan);
+    int64_t end = length_after(plan, clock, plan->calls);
+    return (Span){min64(known_after(plan, clock, call), end),
+                  min64(known_after(plan, clock, call + 1), end)};
+}
+
 void find_first_needed(const Plan *plan, const Task *task, const Access *read, int64_t *first) {
     int axis = buffer_of(plan, read->tensor)->stream.axis;
     Span vars[MAX_VARS];

@@ -28,6 +28,7 @@ typedef struct Family Family;
  * past the table repeat its cycle, `advance` positions further on each time. Interned. */
 typedef struct {
     int64_t advance;
+    const int64_t *ends; /* its length, if the stream were finished there; never below `known` */
     int64_t known[];
 } Clock;
 
@@ -241,6 +242,14 @@ typedef struct {
     /* Clocks describe `rows` calls, of which the last `cycle` repeat. All are 0 with no stream. */
     int calls, rows, cycle;
 
+    /* Where outputs lag behind their ends, a stream is finished by going on through the clocks with
+     * each chunk cut off at its tensor's end, in as many rounds as the outputs take. */
+    struct {
+        int rounds;      /* after the declared calls; 0: no output ever lags */
+        int least_calls; /* a shorter stream cannot be finished */
+    } finish;
+    BufferList ends; /* those that are padded at the stream's end, as INDEX_END numbers them */
+
     BufferList buffers; /* by tensor id */
     TaskList tasks;
     LIST(Step) steps;
@@ -328,6 +337,16 @@ int store_axis(const Access *store, int var);
 /* clock.c */
 void inherit_clock(Plan *plan, const Task *task);
 int64_t longest_chunk(const Plan *plan, const Clock *clock);
+
+/* The positions that are known after any number of calls, and the length if those are all. */
+int64_t known_after(const Plan *plan, const Clock *clock, int64_t calls);
+int64_t length_after(const Plan *plan, const Clock *clock, int64_t calls);
+
+/* A pass over the declared input goes through the schedule in rounds. Those with chunks of equal
+ * lengths may be one kind. With no clock, the chunk is [0, 1). */
+int round_kinds(const Plan *plan);
+int64_t rounds_of_kind(const Plan *plan, int kind);
+Span chunk_of_kind(const Plan *plan, const Clock *clock, int kind);
 
 /* For each call, the first position that the task has yet to read, or INT64_MAX. */
 void find_first_needed(const Plan *plan, const Task *task, const Access *read, int64_t *first);

@@ -23,6 +23,16 @@ static void number_ports(Program *program) {
         }
 }
 
+static void build_ends(Program *program) {
+    const Plan *plan = program->plan;
+    const sp_clock **ends = NEW_ARRAY(program->cx, const sp_clock *, plan->ends.count);
+    for (int i = 0; i < plan->ends.count; i++)
+        ends[i] = clock_table(program, plan->ends.items[i]->stream.clock);
+    program->tables.least_calls = plan->finish.least_calls;
+    program->tables.end_count = plan->ends.count;
+    program->tables.ends = ends;
+}
+
 Program *program_build(const Plan *plan) {
     Program *program = NEW(plan->cx, Program);
     int64_t memory_bytes = plan_memory_bytes(plan);
@@ -43,5 +53,6 @@ Program *program_build(const Plan *plan) {
     number_ports(program);
     build_steps(program);
     build_signature(program);
+    build_ends(program);
     return program;
 }

@@ -110,7 +110,8 @@ void build_signature(Program *program) {
     program->tables.signature = (sp_signature){.name = plan->graph.name,
                                                .ranks = plan->ranks,
                                                .calls = plan->calls,
-                                               .backward = plan->graph.backward};
+                                               .backward = plan->graph.backward,
+                                               .looks_ahead = plan->finish.rounds > 0};
     build_ports(program);
     build_weights(program);
     build_constants(program);

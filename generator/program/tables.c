@@ -1,6 +1,7 @@
 /* The tables that say where things lie: cuts, clocks and buffers. Each is made when first needed.
  */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "program/program.h"
@@ -50,6 +51,15 @@ sp_dtype runtime_dtype(DType dtype) {
     return dtypes[dtype];
 }
 
+static const int *position_table(Program *program, const int64_t *positions) {
+    int count = program->plan->rows + 1;
+    int *table = NEW_ARRAY(program->cx, int, count);
+    for (int row = 0; row < count; row++)
+        table[row] = (int)positions[row];
+    program_note(program, table, (size_t)count * sizeof *table);
+    return table;
+}
+
 const sp_clock *clock_table(Program *program, const Clock *clock) {
     if (!clock)
         return NULL;
@@ -57,13 +67,11 @@ const sp_clock *clock_table(Program *program, const Clock *clock) {
     Entry *entry = entry_of(program, 'k', clock);
     if (entry->table)
         return entry->table;
-    int count = program->plan->rows + 1;
-    int *known = NEW_ARRAY(cx, int, count);
-    for (int row = 0; row < count; row++)
-        known[row] = (int)clock->known[row];
-    program_note(program, known, (size_t)count * sizeof *known);
+    bool lags = memcmp(clock->known, clock->ends,
+                       (size_t)(program->plan->rows + 1) * sizeof *clock->ends) != 0;
     sp_clock *table = NEW(cx, sp_clock);
-    *table = (sp_clock){(int)clock->advance, known};
+    *table = (sp_clock){(int)clock->advance, position_table(program, clock->known),
+                        lags ? position_table(program, clock->ends) : NULL};
     program_add(program, &program->clocks, entry,
                 (Entry){.table = table, .name = format(cx, "clock_%d", program->clocks.count + 1)});
     return table;

@@ -34,11 +34,9 @@ static void add_var(Text *out, const Node *node, int var) {
 }
 
 static void add_index(Text *out, const Node *node, const Index *index) {
-    static const char *const functions[] = {[INDEX_DIV] = "div",
-                                            [INDEX_MOD] = "mod",
-                                            [INDEX_ABS] = "abs",
-                                            [INDEX_CLAMP] = "clamp",
-                                            [INDEX_WITHIN] = "within"};
+    static const char *const functions[] = {
+        [INDEX_DIV] = "div",     [INDEX_MOD] = "mod",       [INDEX_ABS] = "abs",
+        [INDEX_CLAMP] = "clamp", [INDEX_WITHIN] = "within", [INDEX_END] = "until_end"};
     if (index->kind == INDEX_VAR) {
         add_var(out, node, (int)index->value);
         return;
@@ -49,7 +47,7 @@ static void add_index(Text *out, const Node *node, const Index *index) {
     }
     text_printf(out, "%s(", functions[index->kind]);
     add_index(out, node, index->x);
-    if (index->kind == INDEX_DIV || index->kind == INDEX_MOD) {
+    if (index->kind == INDEX_DIV || index->kind == INDEX_MOD || index->kind == INDEX_END) {
         text_printf(out, ", %" PRId64, index->value);
     } else if (index->kind != INDEX_ABS) {
         text_add(out, ", ");

@@ -125,8 +125,9 @@ static json_t *mesh_json(const Summary *summary) {
 }
 
 static json_t *stream_json(const Summary *summary) {
-    return json_pack("{sisisi}", "calls", summary->calls, "warm_up_calls", summary->warm_up_calls,
-                     "cycle_calls", summary->cycle_calls);
+    return json_pack("{sisisisi}", "calls", summary->calls, "warm_up_calls", summary->warm_up_calls,
+                     "cycle_calls", summary->cycle_calls, "finishing_rounds",
+                     summary->finishing_rounds);
 }
 
 static json_t *memory_json(const Summary *summary) {

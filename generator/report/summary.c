@@ -57,7 +57,12 @@ static bool find_padding(const Index *index, const Span *vars, int64_t size,
             return true;
     if (!index->x)
         return false;
-    if (find_padding(index->x, vars, size, found))
+    bool padded = find_padding(index->x, vars, size, found);
+    if (index->kind == INDEX_END) {
+        found->mode = (const char *[]){"zeros", "replicate", "reflect"}[index->end_mode];
+        found->after = index->value;
+    }
+    if (padded || index->kind == INDEX_END)
         return true;
     Span x = index_range(index->x, vars);
     bool bounded = index->kind == INDEX_WITHIN || index->kind == INDEX_CLAMP;
@@ -194,6 +199,7 @@ const Summary *plan_summary(Plan *plan) {
                          .calls = plan->calls,
                          .warm_up_calls = plan->rows - plan->cycle,
                          .cycle_calls = plan->cycle,
+                         .finishing_rounds = plan->finish.rounds,
                          .costs = s.totals,
                          .memory_bytes = plan_memory_bytes(plan),
                          .weight_bytes = plan->weight_bytes,

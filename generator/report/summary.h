@@ -62,6 +62,7 @@ typedef struct {
     LIST(const char *) notes; /* the planner's choices with their reasons, a sentence each */
 
     int calls, warm_up_calls, cycle_calls; /* of a stream, else 0; no cycle if it cannot go on */
+    int finishing_rounds; /* through the schedule, after those calls; 0: it does not look ahead */
     LIST(StepSummary) steps;
     LIST(PortSummary) ports;
 

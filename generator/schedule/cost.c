@@ -6,17 +6,6 @@
 
 enum { COPIES_PER_LAUNCH = 16 }; /* of the runtime's kernel that packs and unpacks */
 
-/* How many of the declared calls follow a row of the clocks. */
-static int64_t times_used(const Plan *plan, int row) {
-    if (!plan->calls || row >= plan->calls)
-        return !plan->calls;
-    return row < plan->rows - plan->cycle ? 1 : ceil_div(plan->calls - row, plan->cycle);
-}
-
-static Span chunk_of(const Clock *clock, int row) {
-    return clock ? (Span){clock->known[row], clock->known[row + 1]} : (Span){0, 1};
-}
-
 static int64_t bytes_touched(const Plan *plan, const Access *access, const Span *vars) {
     const Tensor *tensor = access->tensor;
     int64_t bytes = dtype_bytes(tensor->dtype);
@@ -76,14 +65,14 @@ static Cost launch_cost(const Plan *plan, const Step *step, Coordinates rank, Sp
 }
 
 static Cost exchange_cost(const Plan *plan, const Exchange *exchange, const Traffic *const *traffic,
-                          int rank, int row) {
+                          int rank, int kind) {
     Cost cost = {0};
     int64_t packed = 0;
     int64_t unpacked = 0;
     for (int i = 0; i < exchange->moves.count; i++) {
         const Move *move = exchange->moves.items[i];
         Traffic own = traffic[i][rank];
-        int64_t unit = span_length(chunk_of(move->to->stream.clock, row)) *
+        int64_t unit = span_length(chunk_of_kind(plan, move->to->stream.clock, kind)) *
                        dtype_bytes(move->to->tensor->dtype);
         if (!unit)
             continue;
@@ -113,26 +102,26 @@ void add_step_costs(Plan *plan, const Step *step, Cost *costs) {
     if (step->kind == STEP_EXCHANGE)
         FOR_EACH (move, step->exchange->moves)
             PUSH(plan->cx, traffic, move_traffic(plan, *move));
-    for (int row = 0; row < max64(plan->rows, 1) && times_used(plan, row); row++)
+    for (int kind = 0; kind < round_kinds(plan); kind++)
         for (int rank = 0; rank < plan->ranks; rank++) {
-            Span chunk =
-                chunk_of(step->kind == STEP_EXCHANGE ? NULL : step->task->stream.clock, row);
+            Span chunk = chunk_of_kind(
+                plan, step->kind == STEP_EXCHANGE ? NULL : step->task->stream.clock, kind);
             if (step->kind == STEP_EXCHANGE)
                 cost_add(&costs[rank],
-                         exchange_cost(plan, step->exchange, traffic.items, rank, row),
-                         times_used(plan, row));
+                         exchange_cost(plan, step->exchange, traffic.items, rank, kind),
+                         rounds_of_kind(plan, kind));
             else if (!span_is_empty(chunk))
                 cost_add(&costs[rank], launch_cost(plan, step, plan_coordinates(plan, rank), chunk),
-                         times_used(plan, row));
+                         rounds_of_kind(plan, kind));
         }
 }
 
 int64_t step_bytes_moved(const Plan *plan, const Step *step) {
     int64_t bytes = 0;
-    for (int row = 0; row < max64(plan->rows, 1) && times_used(plan, row); row++) {
-        Span chunk = chunk_of(step->task->stream.clock, row);
+    for (int kind = 0; kind < round_kinds(plan); kind++) {
+        Span chunk = chunk_of_kind(plan, step->task->stream.clock, kind);
         if (!span_is_empty(chunk))
-            bytes += times_used(plan, row) *
+            bytes += rounds_of_kind(plan, kind) *
                      launch_cost(plan, step, (Coordinates){0}, chunk).bytes_moved;
     }
     return bytes;

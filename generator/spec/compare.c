@@ -1,6 +1,7 @@
 /* Tells whether a stream may run past its declared length. */
 #include <string.h>
 
+#include "graph/ending.h"
 #include "spec/settings.h"
 
 static bool same_tensor(const Tensor *a, const Tensor *b) {
@@ -16,11 +17,11 @@ static bool same_tensor(const Tensor *a, const Tensor *b) {
     return a->role == TENSOR_CONSTANT || strcmp(a->name, b->name) == 0;
 }
 
-static bool same_access(const Access *a, const Access *b) {
+static bool same_access(Context *cx, const Access *a, const Access *b) {
     if (!a || !b || a->tensor->id != b->tensor->id)
         return a == b;
     for (int axis = 0; axis < a->tensor->shape.rank; axis++)
-        if (a->index[axis] != b->index[axis])
+        if (index_open_end(cx, a->index[axis], 0) != index_open_end(cx, b->index[axis], 0))
             return false;
     return true;
 }
@@ -45,7 +46,7 @@ static bool same_expr(Context *cx, const Expr *a, const Expr *b) {
         const Expr *x = ours.items[i];
         const Expr *y = theirs.items[i];
         same = x == y || (x->kind == y->kind && x->raw == y->raw && x->value == y->value &&
-                          x->index == y->index && same_access(x->access, y->access));
+                          x->index == y->index && same_access(cx, x->access, y->access));
         for (int arg = 0; same && arg < COUNT_OF(x->args); arg++)
             same = position_in(&ours, x->args[arg]) == position_in(&theirs, y->args[arg]);
     }
@@ -73,11 +74,11 @@ static bool same_settings(const Node *a, const Node *b) {
 static bool same_node(Context *cx, const Node *a, const Node *b) {
     bool same = same_loops(a, b) && same_settings(a, b);
     for (int i = 0; same && i < MAX_MAIN_OPERANDS; i++)
-        same = same_access(a->operands[i], b->operands[i]);
+        same = same_access(cx, a->operands[i], b->operands[i]);
     for (int i = 0; same && i < COUNT_OF(a->terms); i++)
         same = same_expr(cx, a->terms[i], b->terms[i]);
     for (int i = 0; same && i < MAX_STORES; i++)
-        same = same_access(a->stores[i].access, b->stores[i].access) &&
+        same = same_access(cx, a->stores[i].access, b->stores[i].access) &&
                same_expr(cx, a->stores[i].value, b->stores[i].value);
     return same;
 }

@@ -98,6 +98,7 @@ class Signature(Structure):
         ("weights", POINTER(Weight)),
         ("calls", c_int),
         ("backward", c_bool),
+        ("looks_ahead", c_bool),
     )
 
 
@@ -170,6 +171,7 @@ _RESULTS: dict[str, Any] = {
     "sp_last_error": c_char_p,
     "sp_model_destroy": None,
     "sp_model_next_length": c_int64,
+    "sp_model_rest_length": c_int64,
     "sp_model_reset": None,
     "sp_model_stats": Stats,
     "sp_program_part": Part,

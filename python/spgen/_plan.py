@@ -1,5 +1,6 @@
 """One shape of a spec, ready to run: an sp_model, called on tensors."""
 
+from collections.abc import Callable
 from ctypes import byref, c_bool, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -126,6 +127,7 @@ class Plan:
         self._lent: object = None
         self.ports = ports_of(c, self._program)
         self.weights = _weights_of(c, self._program)
+        self.looks_ahead = bool(c.sp_program_signature(self._program).contents.looks_ahead)
         self.workspace_bytes = int(c.sp_program_workspace_bytes(self._program))
 
     @property
@@ -181,13 +183,18 @@ class Plan:
     def next_length(self, port: Port) -> int:
         return int(self._c.sp_model_next_length(self._model, port.index))
 
-    def buffers(self, given: Tensors, kinds: tuple[int, ...], chunk: bool = False) -> Buffers:
+    def rest_length(self, port: Port) -> int:
+        return int(self._c.sp_model_rest_length(self._model, port.index))
+
+    def buffers(
+        self, given: Tensors, kinds: tuple[int, ...], length: Callable[[Port], int] | None = None
+    ) -> Buffers:
         """Memory for each port of these kinds: the tensor given for it, or else new."""
         found = {}
         for port in (port for port in self.ports if port.kind in kinds):
             shape = list(port.shape)
-            if chunk and port.stream_dim is not None:
-                shape[port.stream_dim] = self.next_length(port)
+            if length and port.stream_dim is not None:
+                shape[port.stream_dim] = length(port)
             if port.kind not in (_abi.INPUT, _abi.OUTPUT_GRADIENT):
                 found[port] = torch.empty(shape, dtype=port.dtype, device=self.device.where)
             elif list(given[port.name].shape) == shape:
@@ -198,7 +205,7 @@ class Plan:
         return found
 
     def run(self, function: str, buffers: Buffers, lease: Lease) -> dict[str, int]:
-        """sp_model_forward, _step or _backward. Returns what it has counted."""
+        """sp_model_forward, _step, _finish or _backward. Returns what it has counted."""
         if not self.holds(lease):
             raise Error("the weights changed in the middle of a stream; start it again")
         lease.use()

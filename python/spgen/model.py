@@ -108,7 +108,8 @@ class Model:
         """Collective. Yields the outputs of each call of a streamed spec, without gradients.
 
         It takes whole inputs, or one iterable of chunks of any lengths: each a tensor, or a mapping
-        of the streamed inputs. Inputs that are not streamed then go by name.
+        of the streamed inputs. Inputs that are not streamed then go by name. A spec that looks
+        ahead yields once more at the end.
         """
         if not any(port.stream_dim is not None for port in self._inputs.values()):
             raise ArgumentError(f"{self._path} has no 'stream'")
@@ -254,18 +255,14 @@ class Model:
             call.plans.take(call.request)
         feed = _Feed(call.plan, call.inputs, more or iter(()))
         try:
-            while True:
-                feed.fill()  # the caller's iterator may use the device, or other models
+            for function in iter(feed.fill, None):  # the caller's iterator may use the device
                 with device.current():
                     with call.plans.ranks.agreement(self.checks) as agreement:
-                        chunk = feed.take()
-                        agreement.facts["lengths"] = bool(chunk)
-                        kinds = (_abi.INPUT, _abi.OUTPUT) if chunk else ()
-                        call.buffers = call.plan.buffers(chunk, kinds, chunk=True)
-                    if not chunk:
-                        return
-                    outputs = self._run("sp_model_step", call, _abi.OUTPUT)
-                yield outputs
+                        agreement.facts["lengths"] = function
+                        call.buffers = feed.take()
+                    outputs = self._run(function, call, _abi.OUTPUT)
+                if function == "sp_model_step" or call.plan.looks_ahead:
+                    yield outputs
         finally:
             call.plans.keep(call.request, call.plan)
 
@@ -275,6 +272,7 @@ class _Feed:
 
     def __init__(self, plan: Plan, first: Tensors, more: Iterator[Tensors]) -> None:
         self._plan, self._held, self._more = plan, dict(first), more
+        self._ended = False
         inputs = (port for port in plan.ports if port.kind == _abi.INPUT)
         self._dims = {port: port.stream_dim for port in inputs if port.stream_dim is not None}
 
@@ -284,15 +282,20 @@ class _Feed:
     def _lacks(self) -> list[Port]:
         return [p for p in self._dims if self._has(p) < max(self._plan.next_length(p), 1)]
 
-    def fill(self) -> None:
+    def fill(self) -> str | None:
+        """Returns the function that is to be called next."""
+        if self._ended:
+            return None
         while self._lacks() and (chunk := next(self._more, None)) is not None:
             for port, dim in self._dims.items():
                 self._held[port.name] = torch.cat([self._held[port.name], chunk[port.name]], dim)
+        self._ended = not any(map(self._has, self._dims))
+        return "sp_model_finish" if self._ended else "sp_model_step"
 
-    def take(self) -> Tensors:
-        """Empty at the stream's end."""
-        if not any(map(self._has, self._dims)):
-            return {}
+    def take(self) -> Buffers:
+        kinds = (_abi.INPUT, _abi.OUTPUT)
+        if self._ended:
+            return self._plan.buffers(self._held, kinds, self._plan.rest_length)
         for port in self._lacks():
             raise ArgumentError(
                 f"the stream ends with {self._has(port)} positions of '{port.name}' left over, "
@@ -303,7 +306,7 @@ class _Feed:
             length = self._plan.next_length(port)
             parts = chunk[port.name].split([length, self._has(port) - length], dim)
             chunk[port.name], self._held[port.name] = parts
-        return chunk
+        return self._plan.buffers(chunk, kinds, self._plan.next_length)
 
 
 class _Pass(torch.autograd.Function):

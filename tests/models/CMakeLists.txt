@@ -25,6 +25,11 @@ if(SPGEN_HAVE_MPI)
   model(still_decoder ${narrow} frames=1)
   interface_test(stream 2 decoder long_decoder still_decoder)
 
+  model(vocoder SPEC specs/vocoder.yaml)
+  model(short_vocoder SPEC specs/vocoder.yaml CHUNK_DIM T DEFINES length=6)
+  model(long_vocoder SPEC specs/vocoder.yaml CHUNK_DIM T DEFINES length=30)
+  interface_test(finish 2 vocoder short_vocoder long_vocoder)
+
   model(narrow_range SPEC specs/narrow_range.yaml)
   spgen_test(models_checkpoint SOURCES checkpoint_test.c LIBRARIES models_narrow_range CMocka::CMocka)
 

@@ -16,10 +16,8 @@ static Plan *plan_stream(Context *cx, int first, int step, int calls, const char
 }
 
 /* How many positions the task has made after that many calls. */
-static int64_t known_after(const Plan *plan, const char *label, int64_t calls) {
-    const Clock *clock = task_named(plan, label)->stream.clock;
-    int64_t cycles = calls <= plan->rows ? 0 : ceil_div(calls - plan->rows, plan->cycle);
-    return clock->known[calls - cycles * plan->cycle] + cycles * clock->advance;
+static int64_t made(const Plan *plan, const char *label, int64_t calls) {
+    return known_after(plan, task_named(plan, label)->stream.clock, calls);
 }
 
 static void test_strides_make_a_cycle(void **state) {
@@ -30,8 +28,8 @@ static void test_strides_make_a_cycle(void **state) {
     assert_int_equal(plan->cycle, 3);
     for (int64_t calls = 1; calls < 1000; calls++) {
         int64_t after_a = (2 * calls - 2) / 3 + 1;
-        assert_int_equal(known_after(plan, "a", calls), after_a);
-        assert_int_equal(known_after(plan, "b", calls), after_a / 2);
+        assert_int_equal(made(plan, "a", calls), after_a);
+        assert_int_equal(made(plan, "b", calls), after_a / 2);
     }
 }
 
@@ -42,7 +40,7 @@ static void test_a_warm_up_may_take_thousands_of_calls(void **state) {
                     "causal: true, repeat: 3}");
     assert_in_range(plan->rows - plan->cycle, 4001, 4002);
     assert_int_equal(plan->cycle, 1);
-    assert_int_equal(known_after(plan, "a.2", 5000), 5000);
+    assert_int_equal(made(plan, "a.2", 5000), 5000);
     const Buffer *slowest = input_of(plan, "a.2");
     assert_int_equal(slowest->stream.clock->known[plan->rows] - slowest->held.kept_from[plan->rows],
                      4001);
@@ -68,8 +66,8 @@ static void test_only_values_that_count_positions_end_a_stream(void **state) {
 static void test_a_branch_may_be_empty_at_first(void **state) {
     Plan *plan =
         plan_stream(*state, 1, 1, 9, "{op: slice, dim: T, start: 5}, {name: late, op: linear}");
-    assert_int_equal(known_after(plan, "late", 5), 0);
-    assert_int_equal(known_after(plan, "late", 6), 1);
+    assert_int_equal(made(plan, "late", 5), 0);
+    assert_int_equal(made(plan, "late", 6), 1);
     assert_int_equal(plan->cache_bytes, 0);
 }
 
@@ -101,7 +99,7 @@ static void test_the_warm_up_outlasts_a_fused_padding(void **state) {
 static void test_any_factor_can_be_streamed(void **state) {
     Plan *plan = plan_stream(*state, 1, 1, 2,
                              "{op: upsample, over: T, scale_factor: 2 ** 20}, {name: a, op: tanh}");
-    assert_int_equal(known_after(plan, "a", 3), 3 << 20);
+    assert_int_equal(made(plan, "a", 3), 3 << 20);
 }
 
 /* The sum waits for the pooled branch under a step of 1, but not under one of 2. */
@@ -132,13 +130,37 @@ static void test_a_stream_ends_where_it_would_outrun_an_operand(void **state) {
     assert_int_equal(plan->rows, 2);
 }
 
-static void test_what_is_not_causal_is_refused(void **state) {
+static void test_a_cropped_transposed_convolution_does_not_lag(void **state) {
+    Plan *plan = plan_stream(*state, 4, 4, 3,
+                             "{op: conv_transpose1d, name: up, over: T, kernel_size: 4, stride: 2},"
+                             "{op: pad, padding: {T: [0, -2]}}, {name: a, op: linear}");
+    assert_int_equal(plan->finish.rounds, 0);
+    assert_int_equal(made(plan, "a", 100), 800);
+}
+
+static void test_the_rest_takes_rounds_and_no_more_memory(void **state) {
+#define DILATED "{name: a, op: conv1d, over: T, kernel_size: 3, dilation: 5, "
+    Plan *ahead = plan_stream(*state, 2, 2, 9, DILATED "padding: same}");
+    Plan *causal = plan_stream(*state, 2, 2, 9, DILATED "causal: true}");
+    assert_int_equal(made(ahead, "a", 100), 195);
+    assert_int_equal(length_after(ahead, task_named(ahead, "a")->stream.clock, 100), 200);
+    assert_int_equal(ahead->finish.rounds, 3);
+    assert_int_equal(plan_memory_bytes(ahead), plan_memory_bytes(causal));
+}
+
+static void test_a_stream_that_cannot_go_on_gives_all_in_its_last_call(void **state) {
+    Plan *plan = plan_stream(*state, 2, 2, 3,
+                             "{op: tanh, if: T > 6},"
+                             "{name: a, op: conv1d, over: T, kernel_size: 3, padding: 1}");
+    assert_true(made(plan, "a", 2) == 3 && made(plan, "a", 3) == 6);
+    assert_true(plan->finish.rounds == 0 && plan->finish.least_calls == 3);
+}
+
+static void test_what_needs_all_of_the_stream_is_refused(void **state) {
     static const char *const cases[][2] = {
-        {"op: conv1d, over: T, kernel_size: 3, padding: 1", "it needs the stream's end"},
         {"op: pad, padding: {T: [1, 0]}, padding_mode: circular", "it needs the stream's end"},
-        {"op: upsample, over: T, scale_factor: 2, mode: linear", "it needs the stream's end"},
-        {"op: slice, dim: T, stop: -1", "from the stream's end"},
-        {"op: conv_transpose1d, over: T, kernel_size: 1, stride: 2", "from the stream's end"},
+        {"op: concat, from: [x, x], dim: T", "it needs the stream's end"},
+        {"op: slice, dim: T, start: -100", "from the stream's end"},
         {"op: mean, over: T", "unbounded history"},
         {"op: attention, from: [x, x, x], causal: T", "unbounded history"},
     };
@@ -163,7 +185,10 @@ int main(void) {
         SPEC_TEST(test_fusion_does_not_depend_on_the_step),
         SPEC_TEST(test_idle_phases_settle),
         SPEC_TEST(test_a_stream_ends_where_it_would_outrun_an_operand),
-        SPEC_TEST(test_what_is_not_causal_is_refused),
+        SPEC_TEST(test_a_cropped_transposed_convolution_does_not_lag),
+        SPEC_TEST(test_the_rest_takes_rounds_and_no_more_memory),
+        SPEC_TEST(test_a_stream_that_cannot_go_on_gives_all_in_its_last_call),
+        SPEC_TEST(test_what_needs_all_of_the_stream_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -225,6 +225,19 @@ class Streams(Case):
         with self.refused("1 positions of 'x' left over"):
             list(self.model.stream([self.x[:, :, :4]], gain=self.gain))
 
+    def test_one_that_looks_ahead_gives_the_rest_at_its_end(self):
+        conv = torch.nn.Conv1d(2, 3, 5, padding=2).to(DEVICE)
+        text = """
+          inputs: {x: {axes: NCT, shape: [1, 2, 6]}}
+          stream: {axis: T, step: 3}
+          layers: [{name: conv, op: conv1d, out_channels: 3, kernel_size: 5, padding: 2}]
+        """
+        model = spgen.Model(spgen.Spec(text), torch.nn.ModuleDict({"conv": conv}))
+        x = random(1, 2, 12)
+        chunks = [chunk["output"] for chunk in model.stream(iter(x.split(5, 2)))]
+        self.assertEqual([chunk.shape[2] for chunk in chunks], [1, 3, 3, 3, 2])
+        self.assert_close(torch.cat(chunks, 2), conv(x))
+
     def test_streams_and_calls_may_interleave(self):
         other = random(1, 2, 9, 6)
         pairs = []

@@ -1,10 +1,13 @@
 /* Random specs, in this process: every one is planned and emitted, and its plan gives the result of
  * the whole-tensor reference. */
+#include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "emit/emit.h"
 #include "rehearse.h"
 #include "report/summary.h"
+#include "spec/settings.h"
 #include "specs.h"
 #include "support.h"
 #include "trials.h"
@@ -67,8 +70,71 @@ static void gives_the_reference(Trial *trial) {
         Plan *plan = plan_on_some_mesh(trial, &model, 8);
         if (!plan)
             continue;
-        rehearse(plan, &reference);
+        rehearse(plan, &reference, plan->calls);
         trial->checks++;
+    }
+}
+
+typedef struct {
+    const char *text;
+    SpecOptions options;
+    const Graph *graph;
+} Resized;
+
+static void load_resized(Context *cx, void *data) {
+    Resized *spec = data;
+    spec->graph =
+        spec_load_bytes(cx, "resized.yaml", spec->text, strlen(spec->text), &spec->options, NULL);
+}
+
+/* The spec for a clip of that many calls; NULL if it is invalid then, or has other layers. */
+static const Graph *graph_for_calls(const Plan *plan, const char *text, int calls) {
+    const Graph *declared = load_spec(plan->cx, text, false);
+    Stream stream = declared->stream;
+    Resized spec = {.text = text};
+    FOR_EACH (tensor, declared->tensors) {
+        const Shape *shape = &(*tensor)->shape;
+        Text sizes = {.cx = plan->cx};
+        for (int axis = 0; axis < shape->rank; axis++)
+            text_join(&sizes, ",",
+                      format(plan->cx, "%" PRId64,
+                             shape->axes[axis] == stream.axis
+                                 ? stream.first + (calls - 1) * stream.step
+                                 : shape->size[axis]));
+        if ((*tensor)->role == TENSOR_INPUT)
+            PUSH(plan->cx, spec.options.shapes,
+                 format(plan->cx, "%s=%s", (*tensor)->name, text_string(&sizes)));
+    }
+    if (!context_try(plan->cx, load_resized, &spec) ||
+        !same_apart_from_length(declared, spec.graph))
+        return NULL;
+    FOR_EACH (tensor, spec.graph->tensors) {
+        const Buffer *buffer = buffer_of(plan, *tensor);
+        if (!buffer->stream.endless && buffer->producer &&
+            shape_elements(&(*tensor)->shape) != shape_elements(&buffer->tensor->shape))
+            return NULL; /* a slice of a fixed length is cut short */
+    }
+    return spec.graph;
+}
+
+static void ends_at_any_length(Trial *trial) {
+    Model model = random_stream(&trial->dice, (ModelLimits){6, 300, 3e4, 1});
+    for (int i = 0; i < MESHES_FOR_A_MODEL; i++) {
+        trial->subject = model.text;
+        Plan *plan = i < 2 ? plan_unless_refused(load_spec(trial->dice.cx, model.text, false),
+                                                 (PlanOptions){0})
+                           : plan_on_some_mesh(trial, &model, 4);
+        if (!plan || !plan->cycle)
+            continue;
+        int calls = (int)max64(plan->finish.least_calls, 1) + roll(&trial->dice, i % 2 ? 4 : 24);
+        const Graph *graph = graph_for_calls(plan, model.text, calls);
+        if (!graph)
+            continue;
+        trial->subject = format(plan->cx, "%s# %d calls\n", trial->subject, calls);
+        Memory reference = memory_create(graph, 1);
+        interpret(&reference, PHASE_FORWARD);
+        rehearse(plan, &reference, calls);
+        trial->checks += plan->finish.rounds > 0;
     }
 }
 
@@ -87,11 +153,17 @@ static void test_rehearsed_plans_give_the_reference(void **state) {
     assert_true(holds_for_seeds(gives_the_reference, 400));
 }
 
+static void test_streams_end_at_any_length(void **state) {
+    (void)state;
+    assert_true(holds_for_seeds(ends_at_any_length, 300));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_specs_of_any_size_are_planned_and_emitted),
         cmocka_unit_test(test_a_kernel_depends_only_on_its_key),
         cmocka_unit_test(test_rehearsed_plans_give_the_reference),
+        cmocka_unit_test(test_streams_end_at_any_length),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "graph/ending.h"
 
 /* A rank's memory has a double for each place where an element can start. */
 static int cell_bytes(const Plan *plan) {
@@ -27,8 +28,10 @@ typedef struct {
     double **memory; /* by rank */
     double **ports;  /* by tensor id, then rank: the whole clip */
     bool *delivered; /* by exchange */
+    int calls;       /* that the stream has in this rehearsal */
     int row, cycles;
-    int rank; /* that is at work */
+    int64_t *ends; /* of Plan.ends, in the clocks' coordinates; NULL until the stream is finished */
+    int rank;      /* that is at work */
     const Task *task;
     LIST(Write) writes; /* land after the launch, so that a row's sums see what it replaces */
     int cell_bytes;
@@ -41,12 +44,30 @@ static double *unwritten(Context *cx, int64_t count) {
     return cells;
 }
 
+static int64_t end_of(const Rehearsal *run, const Clock *clock) {
+    return length_after(run->plan, clock, run->calls) - run->cycles * clock->advance;
+}
+
 static Span chunk_of(const Rehearsal *run, const Clock *clock) {
-    return clock ? (Span){clock->known[run->row], clock->known[run->row + 1]} : (Span){0, 1};
+    if (!clock)
+        return (Span){0, 1};
+    int64_t end = run->ends ? end_of(run, clock) : UNBOUNDED;
+    return (Span){min64(clock->known[run->row], end), min64(clock->known[run->row + 1], end)};
 }
 
 static Span span_on(const Rehearsal *run, const Cut *cut, int rank) {
     return *cut_at(cut, plan_coordinates(run->plan, rank));
+}
+
+/* A port or weight as the reference has it, whose stream may have another length. */
+static const Tensor *twin_of(const Rehearsal *run, const Tensor *tensor) {
+    return run->reference->graph->tensors.items[tensor->id];
+}
+
+static Span stored_on(const Rehearsal *run, const Buffer *buffer, int axis, int rank) {
+    if (axis == buffer->stream.axis && tensor_is_port(buffer->tensor))
+        return (Span){0, twin_of(run, buffer->tensor)->shape.size[axis]};
+    return span_on(run, buffer->held.stored.along[axis], rank);
 }
 
 static bool holds(Span span, int64_t position) {
@@ -56,7 +77,7 @@ static bool holds(Span span, int64_t position) {
 /* The place along one axis. A clock of NULL stands for the whole clip. */
 static int64_t slot_of(const Rehearsal *run, const Buffer *buffer, const Clock *clock, int axis,
                        int64_t position) {
-    Span held = span_on(run, buffer->held.stored.along[axis], run->rank);
+    Span held = stored_on(run, buffer, axis, run->rank);
     int64_t period = buffer->layout.period[axis];
     if (clock && axis == buffer->stream.axis) {
         Span chunk = chunk_of(run, clock);
@@ -81,7 +102,7 @@ static double *cell_of(const Rehearsal *run, const Buffer *buffer, const Clock *
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
         int64_t slot = slot_of(run, buffer, clock, axis, at[axis]);
         if (port)
-            offset *= span_length(span_on(run, buffer->held.stored.along[axis], run->rank));
+            offset *= span_length(stored_on(run, buffer, axis, run->rank));
         offset += port ? slot : slot * buffer->layout.stride[axis];
     }
     if (port)
@@ -124,17 +145,18 @@ static double *target(void *data, const Tensor *tensor, const int64_t *at) {
 /* Of the blocks that share a sum, the first takes all of it here. */
 static void run_box(Rehearsal *run, const Task *task, Span *box) {
     const Elements elements = {source, target, run};
+    const Node node = run->ends ? node_close_ends(run->cx, &task->node, run->ends) : task->node;
     int part = task->parts.var;
     int64_t parts = part < 0 ? 0 : box[part].hi;
     Span summed = box[task->node.free_count];
     if (parts)
         box[part].hi = 1;
-    interpret_box(run->cx, &elements, &task->node, box);
+    interpret_box(run->cx, &elements, &node, box);
     if (!parts)
         return;
     box[part] = (Span){1, parts};
     box[task->node.free_count] = (Span){0};
-    interpret_box(run->cx, &elements, &task->node, box);
+    interpret_box(run->cx, &elements, &node, box);
     box[part].lo = 0;
     box[task->node.free_count] = summed;
 }
@@ -288,13 +310,13 @@ typedef void Visitor(const Rehearsal *run, const Tensor *tensor, double *cell,
                      const double *expected);
 
 static void visit_stored(Rehearsal *run, const Buffer *buffer, Visitor *visit) {
-    const Tensor *tensor = buffer->tensor;
+    const Tensor *tensor = twin_of(run, buffer->tensor);
     int axes = tensor->shape.rank;
     for (run->rank = 0; run->rank < run->plan->ranks; run->rank++) {
         Span box[MAX_AXES] = {0};
         int64_t at[MAX_AXES] = {0};
         for (int axis = 0; axis < axes; axis++)
-            box[axis] = span_on(run, buffer->held.stored.along[axis], run->rank);
+            box[axis] = stored_on(run, buffer, axis, run->rank);
         for (bool more = start_box(box, axes, at); more;
              more = next_in_box(box, buffer->layout.order, axes, at) >= 0) {
             bool real = true;
@@ -316,7 +338,7 @@ static void inspect(const Rehearsal *run, const Tensor *tensor, double *cell,
     double wanted = expected              ? *expected
                     : tensor->gradient_of ? 0
                                           : run->plan->graph.parallel.pad_value;
-    if (!(fabs(*cell - wanted) <= 1e-8 * (1 + fabs(wanted))))
+    if (*cell != wanted && !(fabs(*cell - wanted) <= 1e-8 * (1 + fabs(wanted))))
         fail(run->cx, "wrong result: rank %d has %.9g in '%s', for %.9g", run->rank, *cell,
              tensor->name, wanted);
 }
@@ -325,7 +347,7 @@ static void open_port(Rehearsal *run, const Buffer *port) {
     for (int rank = 0; rank < run->plan->ranks; rank++) {
         int64_t count = 1;
         for (int axis = 0; axis < port->tensor->shape.rank; axis++)
-            count *= span_length(span_on(run, port->held.stored.along[axis], rank));
+            count *= span_length(stored_on(run, port, axis, rank));
         run->ports[port->tensor->id * run->plan->ranks + rank] = unwritten(run->cx, count);
     }
 }
@@ -349,22 +371,42 @@ static void set_up(Rehearsal *run) {
     }
 }
 
-void rehearse(const Plan *plan, const Memory *reference) {
+static void run_round(Rehearsal *run) {
+    const Plan *plan = run->plan;
+    for (int i = 0; run->ends && i < plan->ends.count; i++)
+        run->ends[i] = end_of(run, plan->ends.items[i]->stream.clock);
+    run_phase(run, PHASE_FORWARD);
+    if (++run->row == plan->rows) {
+        run->row -= plan->cycle;
+        run->cycles++;
+    }
+}
+
+static bool an_output_lags(const Rehearsal *run) {
+    FOR_EACH (buffer, run->plan->buffers) {
+        const Clock *clock = (*buffer)->stream.clock;
+        if ((*buffer)->tensor->role == TENSOR_OUTPUT && clock &&
+            clock->known[run->row] < end_of(run, clock))
+            return true;
+    }
+    return false;
+}
+
+void rehearse(const Plan *plan, const Memory *reference, int calls) {
     Context *cx = plan->cx;
     Rehearsal run = {cx,
                      plan,
                      reference,
                      NEW_ARRAY(cx, double *, plan->ranks),
                      NEW_ARRAY(cx, double *, plan->buffers.count * plan->ranks),
-                     .delivered = NEW_ARRAY(cx, bool, plan->exchange_count)};
+                     .delivered = NEW_ARRAY(cx, bool, plan->exchange_count),
+                     .calls = calls};
     set_up(&run);
-    for (int call = 0; call < max64(plan->calls, 1); call++) {
-        if (call && ++run.row == plan->rows) {
-            run.row -= plan->cycle;
-            run.cycles++;
-        }
-        run_phase(&run, PHASE_FORWARD);
-    }
+    for (int call = 0; call < max64(calls, 1); call++)
+        run_round(&run);
+    run.ends = plan->finish.rounds ? NEW_ARRAY(cx, int64_t, plan->ends.count + 1) : NULL;
+    while (run.ends && an_output_lags(&run))
+        run_round(&run);
     run_phase(&run, PHASE_BACKWARD);
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->tensor->role == TENSOR_OUTPUT)

@@ -8,7 +8,7 @@
 #include "plan/plan.h"
 
 /* Takes the inputs and weights of `reference`, and fails the context unless each rank ends with
- * its part of the outputs there. */
-void rehearse(const Plan *plan, const Memory *reference);
+ * its part of the outputs there. A stream has that many `calls`, and is then finished. */
+void rehearse(const Plan *plan, const Memory *reference, int calls);
 
 #endif

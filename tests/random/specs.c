@@ -11,6 +11,7 @@ typedef struct {
     ModelLimits limits;
     Model model;
     char stream_axis;
+    bool must_stream;
     const char *longer; /* the model with one more pattern, on trial */
     Shape result;       /* of that pattern */
     LIST(SpecLayer) labels;
@@ -146,7 +147,7 @@ static void try_longer(Context *cx, void *data) {
         if (count_points(*node) > builder->limits.points)
             fail(cx, "too slow");
     if (builder->stream_axis && is_refused(attempt_plan(graph, (PlanOptions){0})))
-        fail(cx, "not causal");
+        fail(cx, "cannot be streamed");
 }
 
 static bool accepts(Builder *builder, const char *addition) {
@@ -163,7 +164,7 @@ static bool accepts(Builder *builder, const char *addition) {
 /* A pattern gets several tries, or only those that are easy to satisfy would be seen. */
 static bool add_pattern(Builder *builder) {
     Dice *dice = builder->dice;
-    int favourites = roll(dice, 8) ? builder->favourites.count : 0;
+    int favourites = roll(dice, builder->must_stream ? 64 : 8) ? builder->favourites.count : 0;
     const char *pattern =
         favourites ? builder->favourites.items[roll(dice, favourites)] : some_pattern(dice);
     const char *label = format(dice->cx, "l%d", builder->labels.count);
@@ -200,7 +201,9 @@ static Shape first_input(Builder *builder, const char *axes, const char **stream
     if (strchr(axes, 'T') && roll(dice, 4))
         along = 'T';
     builder->stream_axis =
-        (char)(builder->model.backward || along == 'C' || roll(dice, 2) ? 0 : along);
+        (char)(builder->model.backward || along == 'C' || (!builder->must_stream && roll(dice, 2))
+                   ? 0
+                   : along);
     int step = roll_between(dice, 1, 4);
     int first = roll(dice, 2) ? step : roll_between(dice, 1, 5);
     Shape shape = {0};
@@ -251,7 +254,8 @@ static void start_model(Builder *builder) {
     const char *axes = fill_in(dice, "<NCHW|NCHW|NCTHW|CTHW|NSC|NSC|NCT|THWC|TC|NC|HW|T|NCDTHW>");
     axes = roll(dice, 4) ? axes : shuffled(dice, axes);
     Shape x = first_input(builder, axes, &stream);
-    while (!is_within(&x, builder->limits.elements / 2))
+    while (!is_within(&x, builder->limits.elements / 2) ||
+           (builder->must_stream && !builder->stream_axis))
         x = first_input(builder, axes, &stream);
     Shape y = second_input(builder, &x);
     bool two = !roll(dice, 3) && is_within(&y, builder->limits.elements);
@@ -277,13 +281,10 @@ static const char *declare_output(Builder *builder, const char *name, SpecLayer 
                                 label.path, text_string(&axes)));
 }
 
-Model random_model(Dice *dice, ModelLimits limits) {
-    Builder builder = {dice, limits, .model.backward = !roll(dice, 4)};
-    define_pattern_words(dice);
-    for (int left = roll(dice, 2) ? 0 : roll_between(dice, 2, 5); left; left--)
-        PUSH(dice->cx, builder.favourites, some_pattern(dice));
+static Model complete_model(Builder builder) {
+    Dice *dice = builder.dice;
     start_model(&builder);
-    for (int left = roll_between(dice, 1, limits.layers); left;)
+    for (int left = roll_between(dice, 1, builder.limits.layers); left;)
         left -= add_pattern(&builder);
     const SpecLayer *labels = builder.labels.items;
     const char *last = declare_output(&builder, "last", labels[builder.labels.count - 1]);
@@ -291,6 +292,38 @@ Model random_model(Dice *dice, ModelLimits limits) {
     builder.model.text =
         format(dice->cx, "%soutputs:\n%s%s", builder.model.text, last, roll(dice, 2) ? other : "");
     return builder.model;
+}
+
+Model random_model(Dice *dice, ModelLimits limits) {
+    Builder builder = {dice, limits, .model.backward = !roll(dice, 4)};
+    define_pattern_words(dice);
+    for (int left = roll(dice, 2) ? 0 : roll_between(dice, 2, 5); left; left--)
+        PUSH(dice->cx, builder.favourites, some_pattern(dice));
+    return complete_model(builder);
+}
+
+static bool moves_positions(const char *pattern) {
+    static const char *const marks[] = {"op: conv",
+                                        "_pool",
+                                        "op: pad, padding: {$d",
+                                        "op: upsample",
+                                        "op: slice, dim: $d, start",
+                                        "depth_to_space"};
+    for (int i = 0; i < COUNT_OF(marks); i++)
+        if (strstr(pattern, marks[i]) && !strstr(pattern, "position("))
+            return true;
+    return false;
+}
+
+Model random_stream(Dice *dice, ModelLimits limits) {
+    Builder builder = {dice, limits, .must_stream = true};
+    define_pattern_words(dice);
+    while (builder.favourites.count < 6) {
+        const char *pattern = some_pattern(dice);
+        if (moves_positions(pattern))
+            PUSH(dice->cx, builder.favourites, pattern);
+    }
+    return complete_model(builder);
 }
 
 const char *random_parallel(Dice *dice, const Model *model, int most_ranks) {

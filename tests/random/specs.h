@@ -21,6 +21,9 @@ typedef struct {
 
 Model random_model(Dice *dice, ModelLimits limits);
 
+/* One that has a stream, and layers that pad, crop or resample. */
+Model random_stream(Dice *dice, ModelLimits limits);
+
 /* The model with a `parallel`, which may not suit it: 'split: even' needs sizes that divide. */
 const char *random_parallel(Dice *dice, const Model *model, int most_ranks);
 

@@ -1,6 +1,7 @@
 #include "ops/common/padding.h"
 
 #include "base/arithmetic.h"
+#include "graph/ending.h"
 
 const Choice padding_modes[] = {
     {"zeros", PAD_ZEROS},       {"replicate", PAD_REPLICATE}, {"reflect", PAD_REFLECT},
@@ -33,10 +34,7 @@ void padding_check(const Layer *layer, Padding padding, char letter) {
 static const Index *reflect(Context *cx, const Index *index, int64_t size, Padding padding) {
     if (padding.before)
         index = index_abs(cx, index);
-    if (padding.after)
-        index =
-            index_affine(cx, index_abs(cx, index_affine(cx, index, -1, size - 1)), -1, size - 1);
-    return index;
+    return padding.after ? index_mirror(cx, index, size, padding.after) : index;
 }
 
 const Index *padding_index(Context *cx, const Index *position, int64_t size, Padding padding) {
@@ -44,10 +42,10 @@ const Index *padding_index(Context *cx, const Index *position, int64_t size, Pad
     int64_t lo = padding.before ? 0 : -UNBOUNDED;
     int64_t hi = padding.after ? size : UNBOUNDED;
     switch (padding.mode) {
-    case PAD_REPLICATE: return index_clamp(cx, index, lo, hi);
+    case PAD_REPLICATE: return index_padded(cx, index_clamp(cx, index, lo, hi), padding.after);
     case PAD_REFLECT: return reflect(cx, index, size, padding);
     case PAD_CIRCULAR: return padding.before || padding.after ? index_mod(cx, index, size) : index;
-    default: return index_within(cx, index, lo, hi);
+    default: return index_padded(cx, index_within(cx, index, lo, hi), padding.after);
     }
 }
 

@@ -113,6 +113,8 @@ const Index *phases_source(Context *cx, const Phases *phases, int64_t y_size, co
     int64_t reach = phases->dilation * (phases->steps - 1);
     const Index *source =
         index_combine(cx, 1, index_affine(cx, row, 1, -reach), phases->dilation, step);
-    return index_within(cx, source, phases->first_row < reach ? 0 : -UNBOUNDED,
-                        phases->last_row >= y_size ? y_size : UNBOUNDED);
+    int64_t overhang = phases->last_row + 1 - y_size;
+    source = index_within(cx, source, phases->first_row < reach ? 0 : -UNBOUNDED,
+                          overhang > 0 ? y_size : UNBOUNDED);
+    return index_padded(cx, source, overhang);
 }

@@ -72,6 +72,12 @@ sp_status sp_model_step(sp_model *model, void *const *ports, cudaStream_t stream
 int64_t sp_model_next_length(const sp_model *model, int port);
 void sp_model_reset(sp_model *model);
 
+/* Collective; ends a stream after any step, and resets it. If the model looks ahead, it enqueues
+ * the rest of the outputs: each streamed port has sp_model_rest_length() positions, which for an
+ * input is none. Otherwise there is no rest, and it uses no port. */
+sp_status sp_model_finish(sp_model *model, void *const *ports, cudaStream_t stream);
+int64_t sp_model_rest_length(const sp_model *model, int port);
+
 /* Collective; enqueues the gradients of the latest sp_model_forward(), once. */
 sp_status sp_model_backward(sp_model *model, void *const *ports, bool accumulate,
                             cudaStream_t stream);

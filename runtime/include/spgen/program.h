@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     int advance;
     const int *known;
+    const int *ends; /* likewise its length if the stream is finished there; NULL: as known */
 } sp_clock;
 
 typedef struct sp_buffer {
@@ -84,9 +85,11 @@ typedef enum {
     /* A tensor map of the 16-bit operand whose pointer came last follows the fields that give its
      * dims, fastest first. Each of those is an int: the position along `dim` at which the map
      * starts. */
-    SP_MAP_HELD,  /* a dim for all that this rank holds */
-    SP_MAP_LOOP,  /* the second dim spans the range of variable `of`; several are flattened */
-    SP_TENSOR_MAP /* sp_tensor_map: a box has `of` swizzled rows of 128 bytes */
+    SP_MAP_HELD,   /* a dim for all that this rank holds */
+    SP_MAP_LOOP,   /* the second dim spans the range of variable `of`; several are flattened */
+    SP_TENSOR_MAP, /* sp_tensor_map: a box has `of` swizzled rows of 128 bytes */
+
+    SP_END /* int: the length of the program's ends[sizes[of]], once the stream is finished */
 } sp_field_kind;
 
 typedef struct {
@@ -178,6 +181,10 @@ struct sp_program {
      * does not say where the first two end. */
     int revision;
     int64_t weight_bytes, cache_bytes;
+
+    int least_calls; /* before a stream can be finished */
+    int end_count;
+    const sp_clock *const *ends; /* of the tensors that are padded at the stream's end */
 };
 
 #endif

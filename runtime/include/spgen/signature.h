@@ -50,6 +50,7 @@ typedef struct {
     const sp_weight *weights;
     int calls; /* of sp_model_step() over the declared length; 0 if not streamed */
     bool backward;
+    bool looks_ahead; /* a stream's outputs lag, until sp_model_finish() */
 } sp_signature;
 
 #endif

@@ -60,6 +60,10 @@ static sp_loop counted_loop(const sp_launch *launch, int var) {
     return loop;
 }
 
+static int end_of(const sp_model *model, int number) {
+    return sp_end(model, model->program->ends[number]);
+}
+
 /* What an operand's pointer leaves for the fields that follow it. */
 typedef struct {
     int number;
@@ -134,6 +138,7 @@ static sp_status append_field(const sp_launch *launch, sp_field field, last_oper
     case SP_FLOAT: APPEND(float, (float)step->sizes[field.of]); break;
     case SP_DOUBLE: APPEND(double, step->sizes[field.of]); break;
     case SP_TILES: APPEND(int, (int)launch->tiles); break;
+    case SP_END: APPEND(int, end_of(launch->call->model, (int)step->sizes[field.of])); break;
     case SP_ACCUMULATE: APPEND(int, launch->call->accumulate); break;
     case SP_MAP_HELD:
     case SP_MAP_LOOP: APPEND(int, add_map_dim(launch, field, operand)); break;

@@ -87,6 +87,30 @@ static sp_status step(sp_call *call) {
     return perform(call, sp_run_chunk);
 }
 
+static sp_status finish(sp_call *call) {
+    sp_model *model = call->model;
+    const sp_program *program = model->program;
+    const char *name = program->signature.name;
+    if (!program->rows)
+        return sp_fail(SP_ERROR_ARGUMENT, "%s is not streamed", name);
+    if (!is_mid_stream(model))
+        return SP_OK;
+    if (!model->cycles && model->row < program->least_calls)
+        return sp_fail(SP_ERROR_ARGUMENT,
+                       "the stream of %s is too short to be finished: its layers need %d steps, "
+                       "and it has had %d",
+                       name, program->least_calls, model->row);
+    if (!program->signature.looks_ahead) {
+        sp_model_reset(model);
+        return SP_OK;
+    }
+    call->whole_clip = false;
+    call->rest = true;
+    SP_TRY(check_call(call));
+    SP_TRY(check_kept(model, "the earlier frames of its stream, and must be reset"));
+    return perform(call, sp_run_rest);
+}
+
 static sp_status backward(sp_call *call) {
     const sp_model *model = call->model;
     if (!model->program->signature.backward)
@@ -149,6 +173,10 @@ sp_status sp_model_step(sp_model *model, void *const *ports, cudaStream_t stream
     return make((sp_call){model, ports, .stream = stream}, step);
 }
 
+sp_status sp_model_finish(sp_model *model, void *const *ports, cudaStream_t stream) {
+    return make((sp_call){model, ports, .stream = stream}, finish);
+}
+
 sp_status sp_model_backward(sp_model *model, void *const *ports, bool accumulate,
                             cudaStream_t stream) {
     return make((sp_call){model, ports, .accumulate = accumulate, .stream = stream}, backward);
@@ -177,11 +205,20 @@ int64_t sp_model_next_length(const sp_model *model, int port) {
     return chunk.hi - chunk.lo;
 }
 
+int64_t sp_model_rest_length(const sp_model *model, int port) {
+    if (!model || port < 0 || port >= model->program->signature.port_count)
+        return 0;
+    const sp_clock *clock = model->program->signature.ports[port].buffer->clock;
+    sp_interval rest = clock ? sp_rest(model, clock) : (sp_interval){0, 0};
+    return rest.hi - rest.lo;
+}
+
 void sp_model_reset(sp_model *model) {
     if (!model)
         return;
     model->row = 0;
     model->cycles = 0;
+    model->end.reached = false;
     if (model->workspace->holder == model)
         note_kept(model);
 }

@@ -67,8 +67,13 @@ struct sp_model {
     sp_batch outgoing, incoming;
     sp_library *library; /* NULL unless some step calls cuBLASLt */
 
-    int row;          /* of the clocks, for the next call */
-    int64_t cycles;   /* that the stream has completed */
+    int row;        /* of the clocks, for the next call */
+    int64_t cycles; /* that the stream has completed */
+    struct {
+        bool reached; /* the rounds that follow have no input, and give the rest */
+        int row;
+        int64_t cycles;
+    } end;
     bool has_forward; /* whose gradients have not been taken */
     sp_stats stats;
 };
@@ -83,6 +88,7 @@ typedef struct {
     sp_model *model;
     void *const *ports;
     bool whole_clip; /* streamed ports hold all positions, not just this call's */
+    bool rest;       /* or those from the stream's last step to its end */
     bool backward, accumulate;
     cudaStream_t stream, second;
     uintptr_t work;      /* the address of the workspace */
@@ -99,6 +105,8 @@ typedef struct {
 sp_coordinates sp_coordinates_of(const sp_program *program, int rank);
 const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place);
 sp_interval sp_chunk(const sp_model *model, const sp_clock *clock);
+sp_interval sp_rest(const sp_model *model, const sp_clock *clock);
+int sp_end(const sp_model *model, const sp_clock *clock);
 sp_interval sp_step_span(const sp_model *model, const sp_step *step, int var);
 uintptr_t sp_address(const sp_call *call, int64_t offset);
 
@@ -131,6 +139,7 @@ sp_status sp_run_exchange(const sp_call *call, int exchange, bool head_start);
 /* run.c */
 sp_status sp_run_forward(const sp_call *call);
 sp_status sp_run_chunk(const sp_call *call);
+sp_status sp_run_rest(const sp_call *call);
 sp_status sp_run_backward(const sp_call *call);
 
 /* ports.c: `run` sees no input that overlaps an output. */

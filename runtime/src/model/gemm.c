@@ -212,6 +212,18 @@ static sp_status open_library(sp_model *model) {
     return SP_OK;
 }
 
+static sp_status prepare_problem(sp_library *library, const sp_step *step, const Problem *problem) {
+    if (find_recipe(library, &problem->shape))
+        return SP_OK;
+    int count = library->count;
+    if (add_recipe(library, problem) == SP_OK)
+        return SP_OK;
+    if (library->count > count)
+        library->recipes[count].shape.rows = 0; /* it stays only to be destroyed */
+    return sp_fail(SP_ERROR_CUDA, "%s: %s; --gemm generated does without it", step->label,
+                   sp_last_error());
+}
+
 /* Shapes vary with the call of a stream, and with whether the ports hold the whole clip. */
 static sp_status prepare_step(const sp_model *model, const sp_step *step, void *const *ports) {
     sp_model at = *model;
@@ -219,10 +231,8 @@ static sp_status prepare_step(const sp_model *model, const sp_step *step, void *
         for (int whole_clip = 0; whole_clip < 2; whole_clip++) {
             const sp_call call = {.model = &at, .ports = ports, .whole_clip = whole_clip};
             Problem problem;
-            if (pose(&call, step, &problem) && !find_recipe(model->library, &problem.shape) &&
-                add_recipe(model->library, &problem) != SP_OK)
-                return sp_fail(SP_ERROR_CUDA, "%s: %s; --gemm generated does without it",
-                               step->label, sp_last_error());
+            if (pose(&call, step, &problem))
+                SP_TRY(prepare_problem(model->library, step, &problem));
         }
     return SP_OK;
 }
@@ -261,6 +271,8 @@ sp_status sp_run_gemm(const sp_call *call, const sp_step *step) {
     Problem problem;
     if (!pose(call, step, &problem))
         return SP_OK;
+    if (call->model->end.reached) /* chunks are cut short wherever the stream ends */
+        SP_TRY(prepare_problem(call->model->library, step, &problem));
     if (multiply(call, &problem) != SP_OK)
         return sp_fail(SP_ERROR_CUDA, "%s: %s", step->label, sp_last_error());
     const Shape *shape = &problem.shape;

@@ -14,7 +14,8 @@ static size_t port_bytes(const sp_call *call, int port) {
         return 0;
     sp_part part = sp_program_part(model->program, port, sp_comm_rank(model->comm));
     if (!call->whole_clip && about->stream_dim != SP_NONE)
-        part.stored[about->stream_dim] = sp_model_next_length(model, port);
+        part.stored[about->stream_dim] =
+            (call->rest ? sp_model_rest_length : sp_model_next_length)(model, port);
     return (size_t)sp_shape_elements(about->buffer->dims, part.stored) *
            sp_dtype_bytes(about->dtype);
 }

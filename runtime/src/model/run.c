@@ -97,11 +97,40 @@ sp_status sp_run_chunk(const sp_call *call) {
     return run_chunk(call, true);
 }
 
+static bool is_last_round(const sp_model *model) {
+    const sp_signature *signature = &model->program->signature;
+    for (int i = 0; i < signature->port_count; i++) {
+        const sp_clock *clock = signature->ports[i].buffer->clock;
+        if (clock && sp_chunk(model, clock).hi < sp_end(model, clock))
+            return false;
+    }
+    return true;
+}
+
+/* The stream goes on as if more input came, with each chunk cut off at its tensor's end. So the
+ * rest takes no more memory than a step does. */
+sp_status sp_run_rest(const sp_call *call) {
+    sp_model *model = call->model;
+    model->end.reached = true;
+    model->end.row = model->row;
+    model->end.cycles = model->cycles;
+    sp_status status = SP_OK;
+    for (bool last = false; !last && status == SP_OK;) {
+        last = is_last_round(model);
+        status = run_chunk(call, last);
+    }
+    sp_model_reset(model);
+    return status;
+}
+
 sp_status sp_run_forward(const sp_call *call) {
     sp_model *model = call->model;
+    const sp_signature *signature = &model->program->signature;
     sp_model_reset(model);
-    for (int left = (int)sp_max(model->program->signature.calls, 1); left > 0; left--)
-        SP_TRY(run_chunk(call, left == 1));
+    for (int left = (int)sp_max(signature->calls, 1); left > 0; left--)
+        SP_TRY(run_chunk(call, left == 1 && !signature->looks_ahead));
+    if (signature->looks_ahead)
+        SP_TRY(sp_run_rest(call));
     sp_model_reset(model);
     model->has_forward = model->program->signature.backward;
     return SP_OK;

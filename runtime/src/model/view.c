@@ -12,9 +12,25 @@ const sp_interval *sp_cut_at(const sp_cut *cut, sp_coordinates place) {
     return cut->spans + (part < 0 ? part + place.mesh[cut->mesh_axis] : part) * cut->width;
 }
 
+/* From the last step to the end. Before the end is reached, as if it were now. */
+sp_interval sp_rest(const sp_model *model, const sp_clock *clock) {
+    int row = model->end.reached ? model->end.row : model->row;
+    int since = model->end.reached ? (int)(model->cycles - model->end.cycles) * clock->advance : 0;
+    return (sp_interval){clock->known[row] - since,
+                         (clock->ends ? clock->ends : clock->known)[row] - since};
+}
+
+/* No clock's table goes as far as 2^30. */
+int sp_end(const sp_model *model, const sp_clock *clock) {
+    return model->end.reached ? sp_rest(model, clock).hi : 1 << 30;
+}
+
 sp_interval sp_chunk(const sp_model *model, const sp_clock *clock) {
-    return clock ? (sp_interval){clock->known[model->row], clock->known[model->row + 1]}
-                 : (sp_interval){0, 1};
+    if (!clock)
+        return (sp_interval){0, 1};
+    int end = sp_end(model, clock);
+    return (sp_interval){(int)sp_min(clock->known[model->row], end),
+                         (int)sp_min(clock->known[model->row + 1], end)};
 }
 
 sp_interval sp_step_span(const sp_model *model, const sp_step *step, int var) {
@@ -33,7 +49,8 @@ void sp_find_held(const sp_call *call, const sp_buffer *buffer, int dim, int64_t
     bool streamed = buffer->clock && dim == buffer->stream_dim;
     bool whole = buffer->port != SP_NONE && call->whole_clip;
     if (streamed && !whole)
-        span = sp_chunk(call->model, buffer->clock);
+        span = (buffer->port != SP_NONE && call->rest ? sp_rest : sp_chunk)(call->model,
+                                                                            buffer->clock);
     *origin = streamed && whole ? -positions_passed(call->model, buffer->clock) : span.lo;
     *length = span.hi - span.lo;
 }

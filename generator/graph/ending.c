@@ -1,0 +1,71 @@
+#include "graph/ending.h"
+
+const Index *index_mirror(Context *cx, const Index *x, int64_t size, int64_t overhang) {
+    const Index *distance = index_abs(cx, index_affine(cx, x, -1, size - 1));
+    return index_affine(cx, index_padded(cx, distance, overhang), -1, size - 1);
+}
+
+static const Index *mirror_in(const Index *index) {
+    const Index *term = index->term_count == 1 ? index->terms[0].index : NULL;
+    return term && index->terms[0].scale == -1 && term->kind == INDEX_ABS && term->value ? term
+                                                                                         : NULL;
+}
+
+const Index *index_open_end(Context *cx, const Index *index, int number) {
+    const Index *mirror = mirror_in(index);
+    if (mirror)
+        return index_end(cx, index_affine(cx, mirror->x, -1, index->value), END_REFLECT,
+                         mirror->value, number);
+    if (index->kind == INDEX_CLAMP && index->value)
+        return index_end(cx, index_clamp(cx, index->x, index->lo, UNBOUNDED), END_REPLICATE,
+                         index->value, number);
+    if (index->kind == INDEX_WITHIN && index->value)
+        return index_end(cx, index_within(cx, index->x, index->lo, UNBOUNDED), END_FILL,
+                         index->value, number);
+    return index;
+}
+
+static const Index *close_index(Context *cx, const Index *index, const int64_t *lengths) {
+    if (index->kind == INDEX_VAR)
+        return index;
+    if (index->kind == INDEX_LINEAR) {
+        const Index *sum = index_const(cx, index->value);
+        for (int i = 0; i < index->term_count; i++)
+            sum = index_combine(cx, 1, sum, index->terms[i].scale,
+                                close_index(cx, index->terms[i].index, lengths));
+        return sum;
+    }
+    const Index *x = close_index(cx, index->x, lengths);
+    if (index->kind != INDEX_END)
+        return index_rebuild(cx, index, x);
+    int64_t length = lengths[index->end];
+    switch ((EndMode)index->end_mode) {
+    case END_REFLECT: return index_mirror(cx, x, length, 0);
+    case END_REPLICATE: return index_clamp(cx, x, -UNBOUNDED, length);
+    default: return index_within(cx, x, -UNBOUNDED, length);
+    }
+}
+
+static const Access *close_access(Context *cx, const Access *access, const int64_t *lengths) {
+    const Index *index[MAX_AXES] = {0};
+    for (int axis = 0; axis < access->tensor->shape.rank; axis++)
+        index[axis] = close_index(cx, access->index[axis], lengths);
+    return access_at(cx, access->tensor, index);
+}
+
+static const Expr *close_leaf(Context *cx, const Expr *leaf, const void *lengths) {
+    if (leaf->access)
+        return expr_load(cx, close_access(cx, leaf->access, lengths), leaf->value);
+    return leaf->index ? expr_index(cx, close_index(cx, leaf->index, lengths)) : leaf;
+}
+
+Node node_close_ends(Context *cx, const Node *node, const int64_t *lengths) {
+    Node closed = *node;
+    for (int i = 0; i < node->operand_count; i++)
+        closed.operands[i] = close_access(cx, node->operands[i], lengths);
+    for (int i = 0; i < node->term_count; i++)
+        closed.terms[i] = expr_rewrite(cx, node->terms[i], close_leaf, lengths);
+    for (int i = 0; i < node->store_count; i++)
+        closed.stores[i].value = expr_rewrite(cx, node->stores[i].value, close_leaf, lengths);
+    return closed;
+}
