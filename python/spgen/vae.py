@@ -144,16 +144,16 @@ def _hunyuan(config: _Config) -> _Specs:
 _READERS = {"AutoencoderKLWan": _wan, "AutoencoderKL": _sd, "AutoencoderKLHunyuanVideo": _hunyuan}
 
 
-def _kind_of(vae: object) -> type:
+def _kind_of(vae: object) -> type | None:
     for kind in type(vae).__mro__:
         if kind.__name__ in _READERS and kind.__module__.startswith("diffusers."):
             for method in ("__init__", "_encode", "_decode"):
                 if not hasattr(kind, method):
-                    raise ArgumentError("spgen.parallelize needs diffusers 0.33 or later")
+                    raise ArgumentError("spgen's specs need diffusers 0.33 or later")
                 if getattr(type(vae), method) is not getattr(kind, method):
                     raise ArgumentError(f"{type(vae).__name__} has a {method} of its own")
             return kind
-    raise ArgumentError(f"spgen.parallelize takes {', '.join(_READERS)}, not {type(vae).__name__}")
+    return None
 
 
 def _refuse_alterations(vae: nn.Module) -> None:
@@ -214,11 +214,17 @@ class _Decoder(_Half):
         return result(sample=self.whole(z)) if return_dict else (self.whole(z),)
 
 
-def _shipped_specs(vae: nn.Module) -> _Specs:
-    kind = _kind_of(vae)
-    config = _Config(vae, kind)
-    specs = _READERS[kind.__name__](config)
-    config.require_the_rest_at_defaults()
+def _shipped_specs(vae: nn.Module) -> _Specs | None:
+    try:
+        kind = _kind_of(vae)
+        if kind is None:
+            return None
+        config = _Config(vae, kind)
+        specs = _READERS[kind.__name__](config)
+        config.require_the_rest_at_defaults()
+    except ArgumentError as reason:
+        warnings.warn(f"{reason}; it is traced instead", stacklevel=3)
+        return None
     return specs
 
 
@@ -231,9 +237,8 @@ def parallelize(
     checks: bool = True,
 ) -> Module:
     """In place: from now on `vae.encode` and `vae.decode` are collective, and run on all ranks."""
-    try:
-        specs = _shipped_specs(vae)
-    except ArgumentError:
+    specs = _shipped_specs(vae)
+    if specs is None:
         parallelize_by_tracing(vae, Options(group, chunk_dim, max_plans, True, checks))
         return vae
 

@@ -79,7 +79,10 @@ class Autoencoders(Case):
             self.assert_gradients(*losses, [z])
 
     def test_what_the_specs_do_not_cover_is_traced(self):
-        self.compare(sd(act_fn="relu"), (1, 4, 5, 4), (1, 3, 11, 8))
+        with self.assertWarnsRegex(UserWarning, "act_fn is 'relu'.*traced instead"):
+            self.compare(
+                sd(act_fn="relu", mid_block_add_attention=False), (1, 4, 5, 4), (1, 3, 6, 8)
+            )
 
     def test_what_would_be_lost_is_refused(self):
         with self.refused("not Linear"):

@@ -21,10 +21,8 @@ def name_of(target: Any) -> str:
 
 
 def _our_name(target: Any, argument: Any) -> str:
-    return "x" if argument.name == target._schema.arguments[0].name in _FIRST else argument.name
-
-
-_FIRST = {"self", "input", "query"}
+    is_first = argument.name == target._schema.arguments[0].name
+    return "x" if is_first and argument.name in ("self", "input", "query") else argument.name
 
 
 def bind(target: Any, positional: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
@@ -38,8 +36,8 @@ def bind(target: Any, positional: Sequence[Any], named: dict[str, Any]) -> dict[
     }
 
 
-def run_aten(target: Any, device: torch.device, result: int | None = None, **args: Any) -> Tensor:
-    """`result` picks one of several."""
+def run_aten(target: Any, device: torch.device, /, **args: Any) -> Tensor:
+    """If the op has several results, the argument `result` picks one."""
     positional, named = [], {}
     for argument in target._schema.arguments:
         if argument.name == "device":
@@ -49,7 +47,7 @@ def run_aten(target: Any, device: torch.device, result: int | None = None, **arg
         elif argument.name not in _IGNORED:
             positional.append(args[_our_name(target, argument)])
     value = target(*positional, **named)
-    return value if result is None else value[result]
+    return value[args["result"]] if "result" in args else value
 
 
 def apply(graph: Graph, op: str, run: Callable[..., Tensor], args: dict[str, Any]) -> Node:

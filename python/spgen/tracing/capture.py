@@ -1,5 +1,6 @@
 """From a call of a module to a graph, through torch.export."""
 
+import ctypes
 import hashlib
 import operator
 import re
@@ -38,7 +39,8 @@ def _whole_numbers(module: nn.Module) -> dict[str, Tensor]:
     return {
         key: tensor
         for key, tensor in buffers
-        if not (tensor.dim() or tensor.is_floating_point() or key.endswith("num_batches_tracked"))
+        if not (tensor.dim() or tensor.is_floating_point() or tensor.is_meta)
+        and not key.endswith("num_batches_tracked")
     }
 
 
@@ -174,7 +176,7 @@ def _sources(graph: Graph, program: Any, module: nn.Module) -> dict[str, Node]:
 
 def _literal(graph: Graph, tensor: Tensor) -> Node:
     value = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-    bits = bytes(value.flatten().view(torch.uint8).tolist())
+    bits = ctypes.string_at(value.data_ptr(), value.nbytes)
     return graph.source(
         "literal", value, Stage.CONSTANT, value=value, digest=hashlib.blake2b(bits).digest()
     )

@@ -67,7 +67,10 @@ class Facts:
     def value(self, node: Node) -> Tensor | None:
         if node.stage != Stage.CONSTANT or node.trained:
             return None
-        self.assumed |= keys_behind([node])
+        keys = keys_behind([node])
+        if any(self.host.stored[key].is_meta for key in keys):
+            return None
+        self.assumed |= keys
         return self.host.evaluate([node])[0]
 
     def number(self, operand: Any) -> float | None:

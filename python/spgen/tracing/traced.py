@@ -226,7 +226,8 @@ class Compiled(nn.Module):
         self._spgen_models: Sequence[Traced] = (Traced(module, None, options),)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._spgen_models[0](*args, **kwargs)
+        call = self.module if torch.compiler.is_exporting() else self._spgen_models[0]
+        return call(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         try:

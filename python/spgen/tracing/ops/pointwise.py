@@ -56,6 +56,9 @@ _FORMULAS = {
 }
 _FORMULAS |= {f"bitwise_{op}": _FORMULAS[f"logical_{op}"] for op in ("and", "or", "xor", "not")}
 
+_PLAIN = {"x + y": "add", "x - y": "sub", "x * y": "mul", "x / y": "div"}
+_PLAIN |= {f"{op}(x)": op for op in ("silu", "relu", "tanh", "sigmoid")}
+
 _MOST_INLINED = 7  # which keeps a formula readable, and within the limit on its inputs
 _INPUT_NAMES = "xyzuvwabcdefghjk"
 
@@ -140,15 +143,10 @@ class _Formula(ast.NodeTransformer):
         return ast.Name(self._inputs.setdefault(operand, _INPUT_NAMES[len(self._inputs)]))
 
 
-def _plain_layer(b: Builder, node: Node, text: str) -> tuple[str, dict[str, Any]] | None:
+def _plain_layer(node: Node, text: str) -> tuple[str, dict[str, Any]] | None:
     """The op and keys, if the spec has an op for just this formula."""
-    operands = [operand for operand in node.operands if b.facts.number(operand) is None]
-    if any(operand in b.inlined and not is_float_cast(operand) for operand in operands):
-        return None
-    if text in ("x + y", "x - y", "x * y", "x / y"):
-        return node.op, {}
-    if text in ("silu(x)", "relu(x)", "tanh(x)", "sigmoid(x)"):
-        return node.op, {}
+    if text in _PLAIN:
+        return _PLAIN[text], {}
     if node.op == "gelu":
         return "gelu", {"approximate": "tanh" if node["approximate"] == "tanh" else None}
     if node.op == "leaky_relu":
@@ -173,7 +171,7 @@ def _pointwise(b: Builder, node: Node) -> Value:
     if text == "x" and _is_widening(node) and next(iter(inputs)) is node.x:
         return values[0]  # a layer converts what it reads
     layers, layout, nested = _operands(b, values, common(b, values, node.shape))
-    plain = _plain_layer(b, node, text) if nested else None
+    plain = _plain_layer(node, text) if nested else None
     names = list(inputs.values()) if len(inputs) > 3 else None
     op, keys = plain or ("formula", {"inputs": names, "value": text})
     return Value(b.emit(op, layers, keys), node.shape, layout)

@@ -9,7 +9,7 @@ import torch
 from spgen.tracing import algebra
 from spgen.tracing.algebra import aten, call, expand, full, is_float_cast, movedim, reshape
 from spgen.tracing.graph import Node, Shape, Stage
-from spgen.tracing.patterns.masks import Mask, Masks
+from spgen.tracing.patterns.masks import SWALLOWING, Mask, Masks
 from spgen.tracing.patterns.matching import bare, both_ways, is_op, same
 
 
@@ -100,7 +100,8 @@ class _Scores:
         hiding = masks.hiding(self.node)
         if not hiding or (self.scale != 1 and hiding[0].fill != -math.inf):
             return None
-        self.terms.append((hiding[0], self.node.shape))
+        mask = hiding[0]._replace(fill=min(hiding[0].fill, SWALLOWING))  # it replaces the scores
+        self.terms.append((mask, self.node.shape))
         return hiding[1]
 
     def _unbiased(self) -> Node | None:

@@ -16,7 +16,7 @@ from spgen.tracing.graph import VIEWS, Node, Stage
 from spgen.tracing.host import Facts
 
 HIDING = -1e4  # a score that is lowered by this much counts for nothing
-_SWALLOWING = -1e30  # a sum of this and a score does not depend on the score
+SWALLOWING = -1e30  # a sum of this and a score does not depend on the score
 _ELEMENTWISE = {
     "cast",
     "where",
@@ -133,16 +133,16 @@ class Masks:
     def _read_term(self, term: Node) -> list[Node | Mask]:
         hiding = self.hiding(algebra.base_of(term))
         if hiding:
-            mask, shown = hiding
-            rest = (
-                [] if self.facts.number(shown) == 0 else self._terms_of(_viewed_like(term, shown))
-            )
-            return [mask._replace(keep=_viewed_like(term, mask.keep)), *rest]
+            mask, shown = hiding[0]._replace(keep=_viewed_like(term, hiding[0].keep)), hiding[1]
+            if self.facts.number(shown) == 0:
+                return [mask]
+            if mask.fill <= SWALLOWING:
+                return [mask, *self._terms_of(_viewed_like(term, shown))]
         values = self.facts.value(term)
         if values is None or not ((values == 0) | (values <= HIDING)).all():
             return [term]
         fills = values[values != 0].unique().tolist()
-        if len(fills) > 1 and max(fills) > _SWALLOWING:
+        if len(fills) > 1 and max(fills) > SWALLOWING:
             return [term]
         return [Mask(call(aten.eq.Scalar, term, 0), max(fills))] if fills else []
 
