@@ -98,14 +98,15 @@ def _decompositions(kept: frozenset[str]) -> dict[Any, Any]:
 
 
 @contextmanager
-def _plain_pytorch() -> Iterator[None]:
+def _plain_pytorch(module: nn.Module) -> Iterator[None]:
     """Without the fused ops that PyTorch keeps for one kind of device."""
     backends = torch.backends.mkldnn, torch.backends.cudnn
     before = [backend.enabled for backend in backends]
+    inference = any(tensor.is_inference() for tensor in module.parameters())
     try:
         for backend in backends:
             backend.enabled = False  # type: ignore[attr-defined]
-        with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad():
+        with warnings.catch_warnings(), torch.inference_mode(inference), torch.no_grad():
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -238,7 +239,7 @@ def capture(
     flat = _Flat(module, function, arguments)
     results = flat.results
     try:
-        with _plain_pytorch():
+        with _plain_pytorch(module):
             examples = tuple(torch.empty(t.shape, dtype=t.dtype, device=t.device) for t in tensors)
             program = torch.export.export(flat, examples, strict=False)
             program = program.run_decompositions(dict(_decompositions(kept)))
