@@ -84,6 +84,20 @@ class Results(Case):
             convolution("NCHW", [3, 80, 33, 18], keys), BOTH, "--dtype=bf16", "--backward"
         )
 
+    def test_rows_between_dilated_taps_are_not_read(self):
+        """With one row a rank, some of them are not fetched, and hold NaN."""
+        after = (
+            "{name: b, op: conv2d, kernel_size: 3, dilation: 2, padding: 2, padding_mode: reflect}"
+        )
+        spec = convolution(
+            "NCHW", [8, 8, 6, 20], "kernel_size: 1", after, top="parallel: {chunk_dim: H}"
+        )
+        got, wanted = self.both_ways(
+            spec, {"correlate_wgmma"}, "--dtype=bf16", "--backward", ranks=6
+        )
+        for x, y in zip(got["grad.b.weight"].values, wanted["grad.b.weight"].values, strict=True):
+            self.assertAlmostEqual(x, y, delta=1e-3)
+
     def test_strides_and_a_wide_window(self):
         keys = "out_channels: 40, kernel_size: [5, 3], stride: 2, padding: 2, padding_mode: reflect"
         self.assert_same_bits(

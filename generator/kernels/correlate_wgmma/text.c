@@ -44,7 +44,22 @@ static void bind_patches(Kernel *kernel) {
     bind_share_of(kernel, text_string(&count), false);
 }
 
-/* The input is read as the first tap reads it, at `reach` more positions than the gradient. */
+/* Whether some tap of some position in the range reads this one. Any other may hold anything, even
+ * NaN, which a gradient of 0 would not cancel. Dilated taps leave gaps in a short range. */
+static const char *is_read(const Kernel *kernel, PatchAxis axis) {
+    const char *name = kernel->loops[axis.var].name;
+    const char *lo = kernel_lo(kernel, axis.var);
+    const char *hi = kernel_hi(kernel, axis.var);
+    if (axis.dilation == 1)
+        return format(kernel->cx, "%s < %s + %d", name, hi, axis.taps - 1);
+    Text any = {.cx = kernel->cx};
+    text_printf(&any, "(%s < %s", name, hi);
+    for (int step = axis.dilation; step < axis.taps * axis.dilation; step += axis.dilation)
+        text_printf(&any, " || (%s >= %s + %d && %s < %s + %d)", name, lo, step, name, hi, step);
+    return format(kernel->cx, "%s)", text_string(&any));
+}
+
+/* The input is read as the first tap reads it, at more positions than the gradient. */
 static void bind_copy(Kernel *kernel, Bindings *copy, int operand) {
     Context *cx = kernel->cx;
     const Task *task = kernel->task;
@@ -54,11 +69,11 @@ static void bind_copy(Kernel *kernel, Bindings *copy, int operand) {
     Point point = kernel->point;
     const char *inside = "";
     for (const PatchAxis *axis = axes; axis < axes + COUNT_OF(axes); axis++) {
-        const char *reach = is_input ? format(cx, " + %d", axis->dilation * (axis->taps - 1)) : "";
         point.names[axis->tap] = NULL;
         inside = both(
             cx, inside,
-            format(cx, "%s < %s%s", point.names[axis->var], kernel_hi(kernel, axis->var), reach));
+            is_input ? is_read(kernel, *axis)
+                     : format(cx, "%s < %s", point.names[axis->var], kernel_hi(kernel, axis->var)));
     }
     int var = task->operand_channel[operand];
     Loop loop = kernel->loops[var];
