@@ -846,8 +846,8 @@ static const sp_kernel contract_15_launch = {
     .field_count = 15, .fields = contract_15_fields};
 
 /* contract_16: conv3d, first for decoder.conv_in.
- * A block computes 128 positions (4 H x 32 W) by 64 channels. Each of its 3 stages holds 204 input
- * positions for 9 taps: 94 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 108 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -863,12 +863,13 @@ typedef struct {
 
 SP_KERNEL(contract_16, contract_16_args, 256, 1) {
     enum { INPUT_STRIDE_W = 16, WEIGHT_STRIDE_TAP_R = 55296, WEIGHT_STRIDE_PLANE = 27648,
-        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384, COLUMNS = 64,
-        SUMS_PITCH = 72, STAGES = 3, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204,
-        PATCH_BYTES = 6528, STAGE_BYTES = 24960, WEIGHT_PITCH = 3072, COPIES = 2 };
+        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384,
+        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 204,
+        PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392, WEIGHT_PITCH = 3072,
+        COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 64);
+    const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -876,21 +877,21 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 32;
+    const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 8192};
+    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 576 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[8][4] = {{0}};
+    float acc[16][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 1; /* of the summed channels, one for each stage */
@@ -917,7 +918,7 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
         for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
             /* After this, the oldest stage has landed, and all warps have left the one before
              * it. */
-            sp_copy_wait(1);
+            sp_copy_wait(0);
             __syncthreads();
 
             if (fetches) {
@@ -940,9 +941,7 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
                     + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
-                for (int row = 0; row < 18; row += 4) {
-                    if (first_row + row >= 18)
-                        break;
+                for (int row = 0; row < 18; row += 2) {
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -952,14 +951,14 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[2];
+                const unsigned char *a[2], *b[4];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 2; j++)
+                for (int j = 0; j < 4; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -973,10 +972,10 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 8; i++) {
-            if (i / 4 == pass) {
-                sp_store2_f32(corner + i % 4 * 8, acc[i]);
-                sp_store2_f32(corner + i % 4 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 16; i++) {
+            if (i / 8 == pass) {
+                sp_store2_f32(corner + i % 8 * 8, acc[i]);
+                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -987,9 +986,9 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[2][8];
+        float result[4][8];
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -1003,7 +1002,7 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -1020,8 +1019,8 @@ static const sp_field contract_16_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_16_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_16), .threads = 256, .shared_bytes = 74880,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 64, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_16), .threads = 256, .shared_bytes = 86784,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
     .field_count = 17, .fields = contract_16_fields};
 
 /* map_17: rms_norm + silu, first for decoder.mid_block.resnets.0.norm1. */
@@ -1106,8 +1105,8 @@ static const sp_kernel map_17_launch = {
     .field_count = 15, .fields = map_17_fields};
 
 /* contract_18: conv3d, first for decoder.mid_block.resnets.0.conv1.
- * A block computes 128 positions (4 H x 32 W) by 64 channels. Each of its 4 stages holds 204 input
- * positions for 9 taps: 94 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 108 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1123,12 +1122,13 @@ typedef struct {
 
 SP_KERNEL(contract_18, contract_18_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
-        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384, COLUMNS = 64,
-        SUMS_PITCH = 72, STAGES = 4, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204,
-        PATCH_BYTES = 6528, STAGE_BYTES = 24960, WEIGHT_PITCH = 3072, COPIES = 2 };
+        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384,
+        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 204,
+        PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392, WEIGHT_PITCH = 3072,
+        COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 64);
+    const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -1136,21 +1136,21 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 32;
+    const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 8192};
+    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 576 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[8][4] = {{0}};
+    float acc[16][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
@@ -1177,7 +1177,7 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
         for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
             /* After this, the oldest stage has landed, and all warps have left the one before
              * it. */
-            sp_copy_wait(2);
+            sp_copy_wait(0);
             __syncthreads();
 
             if (fetches) {
@@ -1200,9 +1200,7 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
                     + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
-                for (int row = 0; row < 18; row += 4) {
-                    if (first_row + row >= 18)
-                        break;
+                for (int row = 0; row < 18; row += 2) {
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -1212,14 +1210,14 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[2];
+                const unsigned char *a[2], *b[4];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 2; j++)
+                for (int j = 0; j < 4; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -1233,10 +1231,10 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 8; i++) {
-            if (i / 4 == pass) {
-                sp_store2_f32(corner + i % 4 * 8, acc[i]);
-                sp_store2_f32(corner + i % 4 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 16; i++) {
+            if (i / 8 == pass) {
+                sp_store2_f32(corner + i % 8 * 8, acc[i]);
+                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -1247,9 +1245,9 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[2][8];
+        float result[4][8];
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -1263,7 +1261,7 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -1280,13 +1278,13 @@ static const sp_field contract_18_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_18_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_18), .threads = 256, .shared_bytes = 99840,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 64, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_18), .threads = 256, .shared_bytes = 86784,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
     .field_count = 17, .fields = contract_18_fields};
 
 /* contract_19: conv3d + add, first for decoder.mid_block.resnets.0.conv2.
- * A block computes 128 positions (4 H x 32 W) by 64 channels. Each of its 4 stages holds 204 input
- * positions for 9 taps: 94 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 108 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1306,12 +1304,12 @@ typedef struct {
 SP_KERNEL(contract_19, contract_19_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
-        OUTPUT_STRIDE_W = 384, COLUMNS = 64, SUMS_PITCH = 72, STAGES = 4, PLANES = 2,
-        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 24960,
+        OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2,
+        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392,
         WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 64);
+    const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -1319,21 +1317,21 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 32;
+    const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 8192};
+    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 576 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[8][4] = {{0}};
+    float acc[16][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
@@ -1360,7 +1358,7 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
             /* After this, the oldest stage has landed, and all warps have left the one before
              * it. */
-            sp_copy_wait(2);
+            sp_copy_wait(0);
             __syncthreads();
 
             if (fetches) {
@@ -1383,9 +1381,7 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
                     + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
-                for (int row = 0; row < 18; row += 4) {
-                    if (first_row + row >= 18)
-                        break;
+                for (int row = 0; row < 18; row += 2) {
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -1395,14 +1391,14 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[2];
+                const unsigned char *a[2], *b[4];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 2; j++)
+                for (int j = 0; j < 4; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -1416,10 +1412,10 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 8; i++) {
-            if (i / 4 == pass) {
-                sp_store2_f32(corner + i % 4 * 8, acc[i]);
-                sp_store2_f32(corner + i % 4 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 16; i++) {
+            if (i / 8 == pass) {
+                sp_store2_f32(corner + i % 8 * 8, acc[i]);
+                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -1430,9 +1426,9 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[2][8];
+        float result[4][8];
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -1450,7 +1446,7 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -1468,8 +1464,8 @@ static const sp_field contract_19_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 4, 0}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_19_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_19), .threads = 256, .shared_bytes = 99840,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 64, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_19), .threads = 256, .shared_bytes = 86784,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
     .field_count = 21, .fields = contract_19_fields};
 
 /* map_20: rms_norm, first for decoder.mid_block.attentions.0.norm. */
@@ -1552,8 +1548,8 @@ static const sp_kernel map_20_launch = {
     .field_count = 14, .fields = map_20_fields};
 
 /* contract_21: conv2d, first for decoder.mid_block.attentions.0.to_qkv.
- * A block computes 128 positions (8 H x 16 W) by 128 channels. Each of its 3 stages holds 128 input
- * positions for 1 tap: 64 FLOP for each byte copied. */
+ * A block computes 256 positions (16 H x 16 W) by 128 channels. Each of its 2 stages holds 256
+ * input positions for 1 tap: 85 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1568,13 +1564,13 @@ typedef struct {
 
 SP_KERNEL(contract_21, contract_21_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 9216, OUTPUT_STRIDE_W = 1152, COLUMNS = 128,
-        SUMS_PITCH = 136, STAGES = 3, PLANES = 8, PATCH_SLOTS = 128, PLANE_PITCH = 129,
-        PATCH_BYTES = 16512, STAGE_BYTES = 32896, WEIGHT_PITCH = 9216, COPIES = 4 };
+        SUMS_PITCH = 136, STAGES = 2, PLANES = 8, PATCH_SLOTS = 256, PLANE_PITCH = 257,
+        PATCH_BYTES = 32896, STAGE_BYTES = 49280, WEIGHT_PITCH = 9216, COPIES = 8 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = sp_fixed_tile(&block, 1152, 128);
     const int W0 = sp_next_tile(&block, args.W, 16);
-    const int H0 = sp_next_tile(&block, args.H, 8);
+    const int H0 = sp_next_tile(&block, args.H, 16);
     const int T = sp_next_tile(&block, args.T, 1);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
@@ -1583,18 +1579,18 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
     const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[4] = {0, 4128, 8256, 12384};
+    const int patch_offsets[4] = {0, 8224, 16448, 24672};
     const int weight_offsets[4] = {0, 4096, 8192, 12288};
-    int patch_rows[2];
+    int patch_rows[4];
     SP_UNROLL
-    for (int i = 0; i < 2; i++) {
-        const int row = (warp_row * 2 + i) * 16 + lane % 16;
+    for (int i = 0; i < 4; i++) {
+        const int row = (warp_row * 4 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 128 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[16][4] = {{0}};
+    float acc[32][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
@@ -1614,7 +1610,7 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
         const int next = slice;
         const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(1);
+        sp_copy_wait(0);
         __syncthreads();
 
         if (fetches) {
@@ -1644,14 +1640,14 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
 
         if (next >= STAGES - 1) {
             const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[2], *b[4];
+            const unsigned char *a[4], *b[4];
             SP_UNROLL
-            for (int i = 0; i < 2; i++)
+            for (int i = 0; i < 4; i++)
                 a[i] = stage + patch_rows[i];
             SP_UNROLL
             for (int j = 0; j < 4; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 4);
+            sp_mma_shared_bf16(acc, 4, 8, a, b, patch_offsets, weight_offsets, 4);
         }
     }
 
@@ -1659,12 +1655,12 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
      * whole vectors of one row. */
     float *const sums = (float *)shared;
     SP_NO_UNROLL
-    for (int pass = 0; pass < 2; pass++) {
+    for (int pass = 0; pass < 4; pass++) {
         __syncthreads();
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 16; i++) {
+        for (int i = 0; i < 32; i++) {
             if (i / 8 == pass) {
                 sp_store2_f32(corner + i % 8 * 8, acc[i]);
                 sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
@@ -1673,7 +1669,7 @@ SP_KERNEL(contract_21, contract_21_args, 256, 1) {
         __syncthreads();
 
         const int line = thread / 4;
-        const int row = (line / 16 * 2 + pass) * 16 + line % 16;
+        const int row = (line / 16 * 4 + pass) * 16 + line % 16;
         const int H = H0 + row / 16;
         const int W = W0 + row % 16;
         const bool live = H < args.H.hi && W < args.W.hi;
@@ -1710,8 +1706,9 @@ static const sp_field contract_21_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0},
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}};
 static const sp_kernel contract_21_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_21), .threads = 256, .shared_bytes = 98688,
-    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 128, 1, 8, 16}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_21), .threads = 256, .shared_bytes = 98560,
+    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 128, 1, 16, 16},
+        .flat_tile = 0,
     .field_count = 14, .fields = contract_21_fields};
 
 /* attend_22: attention, first for decoder.mid_block.attentions.0.
@@ -2035,8 +2032,8 @@ static const sp_kernel attend_22_launch = {
     .field_count = 23, .fields = attend_22_fields};
 
 /* contract_23: conv2d + add, first for decoder.mid_block.attentions.0.proj.
- * A block computes 64 positions (4 H x 16 W) by 96 channels. Each of its 4 stages holds 64 input
- * positions for 1 tap: 38 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 3 stages holds 128 input
+ * positions for 1 tap: 64 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2054,34 +2051,34 @@ typedef struct {
 
 SP_KERNEL(contract_23, contract_23_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_PLANE = 3072, RESIDUAL_STRIDE_W = 384,
-        OUTPUT_STRIDE_W = 384, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 4, PLANES = 8,
-        PATCH_SLOTS = 64, PLANE_PITCH = 65, PATCH_BYTES = 8320, STAGE_BYTES = 20608, WEIGHT_PITCH =
-        3072, COPIES = 2 };
+        OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 3, PLANES = 8,
+        PATCH_SLOTS = 128, PLANE_PITCH = 129, PATCH_BYTES = 16512, STAGE_BYTES = 32896,
+        WEIGHT_PITCH = 3072, COPIES = 4 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 96);
-    const int W0 = sp_next_tile(&block, args.W, 16);
+    const int C0 = sp_fixed_tile(&block, 384, 128);
+    const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 48;
+    const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
-    const int patch_offsets[4] = {0, 2080, 4160, 6240};
-    const int weight_offsets[4] = {0, 3072, 6144, 9216};
-    int patch_rows[1];
+    const int patch_offsets[4] = {0, 4128, 8256, 12384};
+    const int weight_offsets[4] = {0, 4096, 8192, 12288};
+    int patch_rows[2];
     SP_UNROLL
-    for (int i = 0; i < 1; i++) {
-        const int row = (warp_row * 1 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 16 * 16 + row % 16) * 16;
+    for (int i = 0; i < 2; i++) {
+        const int row = (warp_row * 2 + i) * 16 + lane % 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 32 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 96 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 128 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[6][4] = {{0}};
+    float acc[16][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
@@ -2090,8 +2087,8 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < COPIES; i++) {
         const int slot = i * 32 + thread / PLANES;
-        const int H = H0 + slot / 16;
-        const int W = W0 + slot % 16;
+        const int H = H0 + slot / 32;
+        const int W = W0 + slot % 32;
         sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
             + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
         inside[i] = H < args.H.hi && W < args.W.hi;
@@ -2101,7 +2098,7 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
         const int next = slice;
         const bool fetches = slice < slices;
         /* After this, the oldest stage has landed, and all warps have left the one before it. */
-        sp_copy_wait(2);
+        sp_copy_wait(1);
         __syncthreads();
 
         if (fetches) {
@@ -2122,8 +2119,6 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
                 + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
             SP_UNROLL
             for (int row = 0; row < 8; row += 2) {
-                if (first_row >= 2)
-                    break;
                 const bool wanted = C0 + column < 384;
                 sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                     weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -2133,14 +2128,14 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
 
         if (next >= STAGES - 1) {
             const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[1], *b[3];
+            const unsigned char *a[2], *b[4];
             SP_UNROLL
-            for (int i = 0; i < 1; i++)
+            for (int i = 0; i < 2; i++)
                 a[i] = stage + patch_rows[i];
             SP_UNROLL
-            for (int j = 0; j < 3; j++)
+            for (int j = 0; j < 4; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 1, 6, a, b, patch_offsets, weight_offsets, 4);
+            sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 4);
         }
     }
 
@@ -2148,28 +2143,28 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
      * whole vectors of one row. */
     float *const sums = (float *)shared;
     SP_NO_UNROLL
-    for (int pass = 0; pass < 1; pass++) {
+    for (int pass = 0; pass < 2; pass++) {
         __syncthreads();
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 6; i++) {
-            if (i / 6 == pass) {
-                sp_store2_f32(corner + i % 6 * 8, acc[i]);
-                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 16; i++) {
+            if (i / 8 == pass) {
+                sp_store2_f32(corner + i % 8 * 8, acc[i]);
+                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
 
         const int line = thread / 4;
-        const int row = (line / 16 * 1 + pass) * 16 + line % 16;
-        const int H = H0 + row / 16;
-        const int W = W0 + row % 16;
+        const int row = (line / 16 * 2 + pass) * 16 + line % 16;
+        const int H = H0 + row / 32;
+        const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[3][8];
+        float result[4][8];
         SP_UNROLL
-        for (int j = 0; j < 3; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -2187,7 +2182,7 @@ SP_KERNEL(contract_23, contract_23_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 3; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -2204,13 +2199,13 @@ static const sp_field contract_23_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}, {SP_POINTER, 4, 0},
     {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3}};
 static const sp_kernel contract_23_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_23), .threads = 256, .shared_bytes = 82432,
-    .free_count = 5, .var_count = 6, .operand_count = 5, .tile = {1, 96, 1, 4, 16}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_23), .threads = 256, .shared_bytes = 98688,
+    .free_count = 5, .var_count = 6, .operand_count = 5, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
     .field_count = 18, .fields = contract_23_fields};
 
 /* contract_24: conv3d + add, first for decoder.up_blocks.0.resnets.2.conv2.
- * A block computes 128 positions (4 H x 32 W) by 64 channels. Each of its 4 stages holds 204 input
- * positions for 9 taps: 94 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 108 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2231,12 +2226,12 @@ typedef struct {
 SP_KERNEL(contract_24, contract_24_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
-        OUTPUT_STRIDE_W = 384, COLUMNS = 64, SUMS_PITCH = 72, STAGES = 4, PLANES = 2,
-        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 24960,
+        OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2,
+        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392,
         WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 64);
+    const int C0 = sp_fixed_tile(&block, 384, 128);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -2244,21 +2239,21 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 32;
+    const int warp_column = thread / 32 % 2 * 64;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 1024, 2048, 3072, 4096, 5120, 6144, 7168, 8192};
+    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 576 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[8][4] = {{0}};
+    float acc[16][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
@@ -2285,7 +2280,7 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
             /* After this, the oldest stage has landed, and all warps have left the one before
              * it. */
-            sp_copy_wait(2);
+            sp_copy_wait(0);
             __syncthreads();
 
             if (fetches) {
@@ -2308,9 +2303,7 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
                     + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
-                for (int row = 0; row < 18; row += 4) {
-                    if (first_row + row >= 18)
-                        break;
+                for (int row = 0; row < 18; row += 2) {
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -2320,14 +2313,14 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[2];
+                const unsigned char *a[2], *b[4];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 2; j++)
+                for (int j = 0; j < 4; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 4, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -2341,10 +2334,10 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 8; i++) {
-            if (i / 4 == pass) {
-                sp_store2_f32(corner + i % 4 * 8, acc[i]);
-                sp_store2_f32(corner + i % 4 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 16; i++) {
+            if (i / 8 == pass) {
+                sp_store2_f32(corner + i % 8 * 8, acc[i]);
+                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -2355,9 +2348,9 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[2][8];
+        float result[4][8];
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -2375,7 +2368,7 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 2; j++) {
+        for (int j = 0; j < 4; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + sp_wheel_slot(T, args.output_wheel_T)
@@ -2393,8 +2386,8 @@ static const sp_field contract_24_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 4, 0}, {SP_WHEEL, 4, 2}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0},
     {SP_STRIDE, 4, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_24_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_24), .threads = 256, .shared_bytes = 99840,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 64, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_24), .threads = 256, .shared_bytes = 86784,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
     .field_count = 22, .fields = contract_24_fields};
 
 /* contract_25: conv3d, first for decoder.up_blocks.0.upsamplers.0.time_conv.
@@ -5340,21 +5333,27 @@ static const sp_cut cut_42 = {0, 1, cut_42_spans, 0};
 static const sp_interval all_480_spans[] = {{0, 480}};
 static const sp_cut all_480 = {SP_UNCUT, 1, all_480_spans, 0};
 
-/* The positions of the stream that are known before each call. */
-static const int clock_1_known[] = {0, 1, 2, 3, 4};
+/* The positions of the stream that are known before each call; and from entry 5 on, before each
+ * round of a whole pass, which takes several chunks at once through small layers. */
+static const int clock_1_known[] = {0, 1, 2, 3, 4, 0, 2, 2, 4, 4, 6, 6, 8, 8, 10, 10, 12, 12, 14,
+    14, 16, 16, 18, 18, 20, 20, 21};
 static const sp_clock clock_1 = {1, clock_1_known};
-static const int clock_2_known[] = {0, 0, 1, 2, 3};
+static const int clock_2_known[] = {0, 0, 1, 2, 3, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13,
+    14, 15, 16, 17, 18, 19, 20};
 static const sp_clock clock_2 = {1, clock_2_known};
-static const int clock_3_known[] = {0, 1, 3, 5, 7};
+static const int clock_3_known[] = {0, 1, 3, 5, 7, 0, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25,
+    27, 29, 31, 33, 35, 37, 39, 41};
 static const sp_clock clock_3 = {2, clock_3_known};
-static const int clock_4_known[] = {0, 0, 2, 4, 6};
+static const int clock_4_known[] = {0, 0, 2, 4, 6, 0, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24,
+    26, 28, 30, 32, 34, 36, 38, 40};
 static const sp_clock clock_4 = {2, clock_4_known};
-static const int clock_5_known[] = {0, 1, 5, 9, 13};
+static const int clock_5_known[] = {0, 1, 5, 9, 13, 0, 1, 5, 9, 13, 17, 21, 25, 29, 33, 37, 41, 45,
+    49, 53, 57, 61, 65, 69, 73, 77, 81};
 static const sp_clock clock_5 = {4, clock_5_known};
 
 /* post_quant_conv.weight: oixyz 16 x 16 x 1 x 1 x 1, until it is repacked */
 static const sp_buffer t1_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_16, &all_16, &all_1, &all_1, &all_1}, .stride = {16, 1, 1, 1, 1},
 };
 /* post_quant_conv: lC 2 x 128, weights, repacked */
@@ -5364,7 +5363,7 @@ static const sp_buffer t280_post_quant_conv = {
 };
 /* decoder.conv_in.weight: oixyz 384 x 16 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t5_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_16, &all_3, &all_3, &all_3}, .stride = {432, 27, 9, 3, 1},
 };
 /* decoder.conv_in: rlstC 3 x 2 x 3 x 3 x 3072, weights, repacked */
@@ -5374,7 +5373,7 @@ static const sp_buffer t281_conv_in = {
 };
 /* decoder.mid_block.resnets.0.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t12_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.0.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5385,7 +5384,7 @@ static const sp_buffer t282_conv1 = {
 };
 /* decoder.mid_block.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t19_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5396,7 +5395,7 @@ static const sp_buffer t283_conv2 = {
 };
 /* decoder.mid_block.attentions.0.to_qkv.weight: oixy 1152 x 384 x 1 x 1, until it is repacked */
 static const sp_buffer t26_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_1152, &all_384, &all_1, &all_1}, .stride = {384, 1, 1, 1},
 };
 /* decoder.mid_block.attentions.0.to_qkv: lC 48 x 9216, weights, repacked */
@@ -5406,7 +5405,7 @@ static const sp_buffer t284_to_qkv = {
 };
 /* decoder.mid_block.attentions.0.proj.weight: oixy 384 x 384 x 1 x 1, until it is repacked */
 static const sp_buffer t35_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_384, &all_384, &all_1, &all_1}, .stride = {384, 1, 1, 1},
 };
 /* decoder.mid_block.attentions.0.proj: lC 48 x 3072, weights, repacked */
@@ -5416,7 +5415,7 @@ static const sp_buffer t285_proj = {
 };
 /* decoder.mid_block.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t43_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5427,7 +5426,7 @@ static const sp_buffer t286_conv1 = {
 };
 /* decoder.mid_block.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t50_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5438,7 +5437,7 @@ static const sp_buffer t287_conv2 = {
 };
 /* decoder.up_blocks.0.resnets.0.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t58_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5449,7 +5448,7 @@ static const sp_buffer t288_conv1 = {
 };
 /* decoder.up_blocks.0.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t65_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5460,7 +5459,7 @@ static const sp_buffer t289_conv2 = {
 };
 /* decoder.up_blocks.0.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t73_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5471,7 +5470,7 @@ static const sp_buffer t290_conv1 = {
 };
 /* decoder.up_blocks.0.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t80_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5482,7 +5481,7 @@ static const sp_buffer t291_conv2 = {
 };
 /* decoder.up_blocks.0.resnets.2.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t88_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5493,7 +5492,7 @@ static const sp_buffer t292_conv1 = {
 };
 /* decoder.up_blocks.0.resnets.2.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t95_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5505,7 +5504,7 @@ static const sp_buffer t293_conv2 = {
 /* decoder.up_blocks.0.upsamplers.0.time_conv.weight: oixyz 768 x 384 x 3 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t102_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_768, &all_384, &all_3, &all_1, &all_1}, .stride = {1152, 3, 1, 1, 1},
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv: lrC 48 x 3 x 6144, weights, repacked */
@@ -5516,7 +5515,7 @@ static const sp_buffer t294_time_conv = {
 /* decoder.up_blocks.0.upsamplers.0.resample.1.weight: oixy 192 x 384 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t109_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_192, &all_384, &all_3, &all_3}, .stride = {3456, 9, 3, 1},
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1: glrsC 4 x 48 x 2 x 2 x 1536, weights, repacked */
@@ -5526,7 +5525,7 @@ static const sp_buffer t295_resample_1 = {
 };
 /* decoder.up_blocks.1.resnets.0.conv1.weight: oixyz 384 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t116_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv1: rlstC 3 x 24 x 3 x 3 x 3072, weights, repacked */
@@ -5537,7 +5536,7 @@ static const sp_buffer t296_conv1 = {
 };
 /* decoder.up_blocks.1.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t123_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5549,7 +5548,7 @@ static const sp_buffer t297_conv2 = {
 /* decoder.up_blocks.1.resnets.0.conv_shortcut.weight: oixyz 384 x 192 x 1 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t127_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_192, &all_1, &all_1, &all_1}, .stride = {192, 1, 1, 1, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut: lC 24 x 3072, weights, repacked */
@@ -5559,7 +5558,7 @@ static const sp_buffer t298_conv_shortcut = {
 };
 /* decoder.up_blocks.1.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t135_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5570,7 +5569,7 @@ static const sp_buffer t299_conv1 = {
 };
 /* decoder.up_blocks.1.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t142_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5581,7 +5580,7 @@ static const sp_buffer t300_conv2 = {
 };
 /* decoder.up_blocks.1.resnets.2.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t150_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5592,7 +5591,7 @@ static const sp_buffer t301_conv1 = {
 };
 /* decoder.up_blocks.1.resnets.2.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t157_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
@@ -5604,7 +5603,7 @@ static const sp_buffer t302_conv2 = {
 /* decoder.up_blocks.1.upsamplers.0.time_conv.weight: oixyz 768 x 384 x 3 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t164_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_768, &all_384, &all_3, &all_1, &all_1}, .stride = {1152, 3, 1, 1, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv: lrC 48 x 3 x 6144, weights, repacked */
@@ -5615,7 +5614,7 @@ static const sp_buffer t303_time_conv = {
 /* decoder.up_blocks.1.upsamplers.0.resample.1.weight: oixy 192 x 384 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t171_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_192, &all_384, &all_3, &all_3}, .stride = {3456, 9, 3, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1: glrsC 4 x 48 x 2 x 2 x 1536, weights, repacked */
@@ -5625,7 +5624,7 @@ static const sp_buffer t304_resample_1 = {
 };
 /* decoder.up_blocks.2.resnets.0.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t178_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
@@ -5636,7 +5635,7 @@ static const sp_buffer t305_conv1 = {
 };
 /* decoder.up_blocks.2.resnets.0.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t185_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
@@ -5647,7 +5646,7 @@ static const sp_buffer t306_conv2 = {
 };
 /* decoder.up_blocks.2.resnets.1.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t193_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
@@ -5658,7 +5657,7 @@ static const sp_buffer t307_conv1 = {
 };
 /* decoder.up_blocks.2.resnets.1.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t200_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
@@ -5669,7 +5668,7 @@ static const sp_buffer t308_conv2 = {
 };
 /* decoder.up_blocks.2.resnets.2.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t208_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
@@ -5680,7 +5679,7 @@ static const sp_buffer t309_conv1 = {
 };
 /* decoder.up_blocks.2.resnets.2.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t215_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
@@ -5692,7 +5691,7 @@ static const sp_buffer t310_conv2 = {
 /* decoder.up_blocks.2.upsamplers.0.resample.1.weight: oixy 96 x 192 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t221_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_96, &all_192, &all_3, &all_3}, .stride = {1728, 9, 3, 1},
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: glrsC 4 x 24 x 2 x 2 x 768, weights, repacked */
@@ -5702,7 +5701,7 @@ static const sp_buffer t311_resample_1 = {
 };
 /* decoder.up_blocks.3.resnets.0.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t228_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
@@ -5712,7 +5711,7 @@ static const sp_buffer t312_conv1 = {
 };
 /* decoder.up_blocks.3.resnets.0.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t235_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
@@ -5722,7 +5721,7 @@ static const sp_buffer t313_conv2 = {
 };
 /* decoder.up_blocks.3.resnets.1.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t243_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
@@ -5732,7 +5731,7 @@ static const sp_buffer t314_conv1 = {
 };
 /* decoder.up_blocks.3.resnets.1.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t250_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
@@ -5742,7 +5741,7 @@ static const sp_buffer t315_conv2 = {
 };
 /* decoder.up_blocks.3.resnets.2.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t258_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
@@ -5752,7 +5751,7 @@ static const sp_buffer t316_conv1 = {
 };
 /* decoder.up_blocks.3.resnets.2.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t265_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
@@ -5762,7 +5761,7 @@ static const sp_buffer t317_conv2 = {
 };
 /* decoder.conv_out.weight: oixyz 3 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t273_weight = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.conv_out: rlstC 3 x 12 x 3 x 3 x 24, weights, repacked */
@@ -5777,7 +5776,7 @@ static const sp_buffer t0_latent = {
 };
 /* post_quant_conv: NCTHW 1 x 16 x 21 x 60 x 104, in the arena */
 static const sp_buffer t279_post_quant_conv = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_16, &all_21, &cut_22, &all_104}, .stride = {24960, 1, 24960, 1664, 16},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5790,7 +5789,7 @@ static const sp_buffer t2_bias = {
 static const sp_buffer t4_post_quant_conv = {
     .port = SP_NONE, .offset = 148916992, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_16, &all_21, &cut_23, &all_104}, .stride = {28288, 1, 28288, 1664, 16},
-    .period = {0, 0, 3, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
+    .period = {0, 0, 4, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
 /* decoder.conv_in.bias: C 384, weights */
 static const sp_buffer t6_bias = {
@@ -5799,7 +5798,7 @@ static const sp_buffer t6_bias = {
 };
 /* decoder.conv_in: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t8_conv_in = {
-    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5811,10 +5810,10 @@ static const sp_buffer t9_gamma = {
 };
 /* decoder.mid_block.resnets.0.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t11_norm1 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
 /* decoder.mid_block.resnets.0.conv1.bias: C 384, weights */
 static const sp_buffer t13_bias = {
@@ -5823,7 +5822,7 @@ static const sp_buffer t13_bias = {
 };
 /* decoder.mid_block.resnets.0.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t15_conv1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5835,10 +5834,10 @@ static const sp_buffer t16_gamma = {
 };
 /* decoder.mid_block.resnets.0.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t18_norm2 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 19,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 20,
 };
 /* decoder.mid_block.resnets.0.conv2.bias: C 384, weights */
 static const sp_buffer t20_bias = {
@@ -5847,7 +5846,7 @@ static const sp_buffer t20_bias = {
 };
 /* decoder.mid_block.resnets.0.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t23_conv2 = {
-    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5859,7 +5858,7 @@ static const sp_buffer t24_gamma = {
 };
 /* decoder.mid_block.attentions.0.norm: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t25_norm = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5871,28 +5870,28 @@ static const sp_buffer t27_bias = {
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t29_to_qkv = {
-    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 880930560, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
         .stride = {1797120, 1, 1797120, 119808, 1152},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t319_to_qkv = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &cut_25, &all_21, &all_60, &all_104},
         .stride = {2396160, 1, 2396160, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t320_to_qkv = {
-    .port = SP_NONE, .offset = 863941120, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &cut_26, &all_21, &all_60, &all_104},
         .stride = {2396160, 1, 2396160, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0: NTHWhC 1 x 21 x 60 x 104 x 1 x 384, in the arena */
 static const sp_buffer t33_attentions_0 = {
-    .port = SP_NONE, .offset = 873525760, .dtype = SP_BF16, .dims = 6,
+    .port = SP_NONE, .offset = 890515200, .dtype = SP_BF16, .dims = 6,
     .stored = {&all_1, &all_21, &cut_22, &all_104, &all_1, &all_384},
         .stride = {599040, 599040, 39936, 384, 384, 1},
     .clock = &clock_1, .stream_dim = 1,
@@ -5904,7 +5903,7 @@ static const sp_buffer t36_bias = {
 };
 /* decoder.mid_block.attentions.0.proj: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t39_proj = {
-    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5916,10 +5915,10 @@ static const sp_buffer t40_gamma = {
 };
 /* decoder.mid_block.resnets.1.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t42_norm1 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 17,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 18,
 };
 /* decoder.mid_block.resnets.1.conv1.bias: C 384, weights */
 static const sp_buffer t44_bias = {
@@ -5928,7 +5927,7 @@ static const sp_buffer t44_bias = {
 };
 /* decoder.mid_block.resnets.1.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t46_conv1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5940,10 +5939,10 @@ static const sp_buffer t47_gamma = {
 };
 /* decoder.mid_block.resnets.1.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t49_norm2 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 15,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 16,
 };
 /* decoder.mid_block.resnets.1.conv2.bias: C 384, weights */
 static const sp_buffer t51_bias = {
@@ -5952,7 +5951,7 @@ static const sp_buffer t51_bias = {
 };
 /* decoder.mid_block.resnets.1.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t54_conv2 = {
-    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5964,10 +5963,10 @@ static const sp_buffer t55_gamma = {
 };
 /* decoder.up_blocks.0.resnets.0.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t57_norm1 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 13,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 14,
 };
 /* decoder.up_blocks.0.resnets.0.conv1.bias: C 384, weights */
 static const sp_buffer t59_bias = {
@@ -5976,7 +5975,7 @@ static const sp_buffer t59_bias = {
 };
 /* decoder.up_blocks.0.resnets.0.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t61_conv1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -5988,10 +5987,10 @@ static const sp_buffer t62_gamma = {
 };
 /* decoder.up_blocks.0.resnets.0.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t64_norm2 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 11,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 12,
 };
 /* decoder.up_blocks.0.resnets.0.conv2.bias: C 384, weights */
 static const sp_buffer t66_bias = {
@@ -6000,7 +5999,7 @@ static const sp_buffer t66_bias = {
 };
 /* decoder.up_blocks.0.resnets.0.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t69_conv2 = {
-    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -6012,10 +6011,10 @@ static const sp_buffer t70_gamma = {
 };
 /* decoder.up_blocks.0.resnets.1.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t72_norm1 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 9,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 10,
 };
 /* decoder.up_blocks.0.resnets.1.conv1.bias: C 384, weights */
 static const sp_buffer t74_bias = {
@@ -6024,7 +6023,7 @@ static const sp_buffer t74_bias = {
 };
 /* decoder.up_blocks.0.resnets.1.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t76_conv1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -6036,10 +6035,10 @@ static const sp_buffer t77_gamma = {
 };
 /* decoder.up_blocks.0.resnets.1.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t79_norm2 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 7,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 8,
 };
 /* decoder.up_blocks.0.resnets.1.conv2.bias: C 384, weights */
 static const sp_buffer t81_bias = {
@@ -6048,7 +6047,7 @@ static const sp_buffer t81_bias = {
 };
 /* decoder.up_blocks.0.resnets.1.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t84_conv2 = {
-    .port = SP_NONE, .offset = 872327680, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -6060,10 +6059,10 @@ static const sp_buffer t85_gamma = {
 };
 /* decoder.up_blocks.0.resnets.2.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t87_norm1 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 5,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 6,
 };
 /* decoder.up_blocks.0.resnets.2.conv1.bias: C 384, weights */
 static const sp_buffer t89_bias = {
@@ -6072,7 +6071,7 @@ static const sp_buffer t89_bias = {
 };
 /* decoder.up_blocks.0.resnets.2.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t91_conv1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
@@ -6084,10 +6083,10 @@ static const sp_buffer t92_gamma = {
 };
 /* decoder.up_blocks.0.resnets.2.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t94_norm2 = {
-    .port = SP_NONE, .offset = 149086720, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
-    .period = {0, 0, 21, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 3,
+    .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 4,
 };
 /* decoder.up_blocks.0.resnets.2.conv2.bias: C 384, weights */
 static const sp_buffer t96_bias = {
@@ -6096,10 +6095,10 @@ static const sp_buffer t96_bias = {
 };
 /* decoder.up_blocks.0.resnets.2.conv2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t99_conv2 = {
-    .port = SP_NONE, .offset = 177601024, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 179015424, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
-    .period = {0, 0, 3, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
+    .period = {0, 0, 4, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv.bias: C 768, weights */
 static const sp_buffer t103_bias = {
@@ -6108,14 +6107,14 @@ static const sp_buffer t103_bias = {
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv: NCTHW 1 x 768 x 20 x 60 x 104, in the arena */
 static const sp_buffer t105_time_conv = {
-    .port = SP_NONE, .offset = 861864448, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 864476928, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_768, &all_20, &cut_22, &all_104},
         .stride = {1198080, 1, 1198080, 79872, 768},
     .clock = &clock_2, .stream_dim = 2,
 };
 /* decoder.up_blocks.0.upsamplers.0: NCTHW 1 x 384 x 41 x 60 x 104, in the arena */
 static const sp_buffer t107_upsamplers_0 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_23, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6127,7 +6126,7 @@ static const sp_buffer t110_bias = {
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1: NCTHW 1 x 192 x 41 x 120 x 208, in the arena */
 static const sp_buffer t112_resample_1 = {
-    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_41, &cut_29, &all_208},
         .stride = {1198080, 1, 1198080, 39936, 192},
     .clock = &clock_3, .stream_dim = 2,
@@ -6139,7 +6138,7 @@ static const sp_buffer t113_gamma = {
 };
 /* decoder.up_blocks.1.resnets.0.norm1: NCTHW 1 x 192 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t115_norm1 = {
-    .port = SP_NONE, .offset = 181195264, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 183807744, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_41, &cut_31, &all_208},
         .stride = {1277952, 1, 1277952, 39936, 192},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
@@ -6151,7 +6150,7 @@ static const sp_buffer t117_bias = {
 };
 /* decoder.up_blocks.1.resnets.0.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t119_conv1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6163,7 +6162,7 @@ static const sp_buffer t120_gamma = {
 };
 /* decoder.up_blocks.1.resnets.0.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t122_norm2 = {
-    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
@@ -6175,7 +6174,7 @@ static const sp_buffer t124_bias = {
 };
 /* decoder.up_blocks.1.resnets.0.conv2: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t126_conv2 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6187,7 +6186,7 @@ static const sp_buffer t128_bias = {
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut: NCTHW 1 x 384 x 41 x 120 x 208, in place */
 static const sp_buffer t131_conv_shortcut = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6199,7 +6198,7 @@ static const sp_buffer t132_gamma = {
 };
 /* decoder.up_blocks.1.resnets.1.norm1: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t134_norm1 = {
-    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 10,
@@ -6211,7 +6210,7 @@ static const sp_buffer t136_bias = {
 };
 /* decoder.up_blocks.1.resnets.1.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t138_conv1 = {
-    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6223,7 +6222,7 @@ static const sp_buffer t139_gamma = {
 };
 /* decoder.up_blocks.1.resnets.1.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t141_norm2 = {
-    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 8,
@@ -6235,7 +6234,7 @@ static const sp_buffer t143_bias = {
 };
 /* decoder.up_blocks.1.resnets.1.conv2: NCTHW 1 x 384 x 41 x 120 x 208, in place */
 static const sp_buffer t146_conv2 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6247,7 +6246,7 @@ static const sp_buffer t147_gamma = {
 };
 /* decoder.up_blocks.1.resnets.2.norm1: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t149_norm1 = {
-    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 6,
@@ -6259,7 +6258,7 @@ static const sp_buffer t151_bias = {
 };
 /* decoder.up_blocks.1.resnets.2.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t153_conv1 = {
-    .port = SP_NONE, .offset = 868733440, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
@@ -6271,7 +6270,7 @@ static const sp_buffer t154_gamma = {
 };
 /* decoder.up_blocks.1.resnets.2.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t156_norm2 = {
-    .port = SP_NONE, .offset = 191418880, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 4,
@@ -6283,7 +6282,7 @@ static const sp_buffer t158_bias = {
 };
 /* decoder.up_blocks.1.resnets.2.conv2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t161_conv2 = {
-    .port = SP_NONE, .offset = 252760576, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 255373056, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
@@ -6295,14 +6294,14 @@ static const sp_buffer t165_bias = {
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv: NCTHW 1 x 768 x 40 x 120 x 208, in the arena */
 static const sp_buffer t167_time_conv = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_768, &all_40, &cut_29, &all_208},
         .stride = {4792320, 1, 4792320, 159744, 768},
     .clock = &clock_4, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.upsamplers.0: NCTHW 1 x 384 x 81 x 120 x 208, in the arena */
 static const sp_buffer t169_upsamplers_0 = {
-    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_384, &all_81, &cut_31, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .clock = &clock_5, .stream_dim = 2,
@@ -6314,7 +6313,7 @@ static const sp_buffer t172_bias = {
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t174_resample_1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6326,7 +6325,7 @@ static const sp_buffer t175_gamma = {
 };
 /* decoder.up_blocks.2.resnets.0.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t177_norm1 = {
-    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
@@ -6338,7 +6337,7 @@ static const sp_buffer t179_bias = {
 };
 /* decoder.up_blocks.2.resnets.0.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t181_conv1 = {
-    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6350,7 +6349,7 @@ static const sp_buffer t182_gamma = {
 };
 /* decoder.up_blocks.2.resnets.0.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t184_norm2 = {
-    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 14,
@@ -6362,7 +6361,7 @@ static const sp_buffer t186_bias = {
 };
 /* decoder.up_blocks.2.resnets.0.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in place */
 static const sp_buffer t189_conv2 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6374,7 +6373,7 @@ static const sp_buffer t190_gamma = {
 };
 /* decoder.up_blocks.2.resnets.1.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t192_norm1 = {
-    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 12,
@@ -6386,7 +6385,7 @@ static const sp_buffer t194_bias = {
 };
 /* decoder.up_blocks.2.resnets.1.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t196_conv1 = {
-    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6398,7 +6397,7 @@ static const sp_buffer t197_gamma = {
 };
 /* decoder.up_blocks.2.resnets.1.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t199_norm2 = {
-    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 10,
@@ -6410,7 +6409,7 @@ static const sp_buffer t201_bias = {
 };
 /* decoder.up_blocks.2.resnets.1.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in place */
 static const sp_buffer t204_conv2 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6422,7 +6421,7 @@ static const sp_buffer t205_gamma = {
 };
 /* decoder.up_blocks.2.resnets.2.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t207_norm1 = {
-    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
@@ -6434,7 +6433,7 @@ static const sp_buffer t209_bias = {
 };
 /* decoder.up_blocks.2.resnets.2.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t211_conv1 = {
-    .port = SP_NONE, .offset = 897487360, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6446,7 +6445,7 @@ static const sp_buffer t212_gamma = {
 };
 /* decoder.up_blocks.2.resnets.2.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t214_norm2 = {
-    .port = SP_NONE, .offset = 271929856, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
@@ -6458,7 +6457,7 @@ static const sp_buffer t216_bias = {
 };
 /* decoder.up_blocks.2.resnets.2.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t219_conv2 = {
-    .port = SP_NONE, .offset = 935825920, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 938438400, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
@@ -6475,14 +6474,14 @@ static const sp_buffer t225_gamma = {
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: NCTHW 1 x 96 x 81 x 480 x 832, in the arena */
 static const sp_buffer t224_resample_1 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t227_resample_1 = {
-    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
@@ -6499,7 +6498,7 @@ static const sp_buffer t232_gamma = {
 };
 /* decoder.up_blocks.3.resnets.0.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t234_conv1 = {
-    .port = SP_NONE, .offset = 664261120, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 666873600, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
@@ -6516,14 +6515,14 @@ static const sp_buffer t240_gamma = {
 };
 /* decoder.up_blocks.3.resnets.0.conv2: NCTHW 1 x 96 x 81 x 480 x 832, in place */
 static const sp_buffer t239_conv2 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.3.resnets.0.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t242_conv2 = {
-    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 10,
@@ -6540,7 +6539,7 @@ static const sp_buffer t247_gamma = {
 };
 /* decoder.up_blocks.3.resnets.1.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t249_conv1 = {
-    .port = SP_NONE, .offset = 664261120, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 666873600, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
@@ -6557,14 +6556,14 @@ static const sp_buffer t255_gamma = {
 };
 /* decoder.up_blocks.3.resnets.1.conv2: NCTHW 1 x 96 x 81 x 480 x 832, in place */
 static const sp_buffer t254_conv2 = {
-    .port = SP_NONE, .offset = 859148800, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.3.resnets.1.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t257_conv2 = {
-    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
@@ -6581,7 +6580,7 @@ static const sp_buffer t262_gamma = {
 };
 /* decoder.up_blocks.3.resnets.2.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t264_conv1 = {
-    .port = SP_NONE, .offset = 664261120, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 666873600, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
@@ -6598,7 +6597,7 @@ static const sp_buffer t270_gamma = {
 };
 /* decoder.up_blocks.3.resnets.2.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t272_conv2 = {
-    .port = SP_NONE, .offset = 430395904, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
@@ -6619,7 +6618,7 @@ static const sp_move moves_0[] = {
     {.from = &t4_post_quant_conv, .to = &t4_post_quant_conv,
      .owned = {&all_1, &all_16, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_16, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 1: halo of decoder.mid_block.resnets.0.norm1 */
@@ -6627,7 +6626,7 @@ static const sp_move moves_1[] = {
     {.from = &t11_norm1, .to = &t11_norm1,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 2: halo of decoder.mid_block.resnets.0.norm2 */
@@ -6635,7 +6634,7 @@ static const sp_move moves_2[] = {
     {.from = &t18_norm2, .to = &t18_norm2,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 3: gather of decoder.mid_block.attentions.0.to_qkv and 1 more */
@@ -6643,11 +6642,11 @@ static const sp_move moves_3[] = {
     {.from = &t29_to_qkv, .to = &t319_to_qkv,
      .owned = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
      .need = {&all_1, &cut_25, &all_21, &all_60, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED_GATHER, .looped = 0},
     {.from = &t29_to_qkv, .to = &t320_to_qkv,
      .owned = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
      .need = {&all_1, &cut_26, &all_21, &all_60, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_ALL_GATHER, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED_GATHER, .looped = 0},
 };
 
 /* Exchange 4: halo of decoder.mid_block.resnets.1.norm1 */
@@ -6655,7 +6654,7 @@ static const sp_move moves_4[] = {
     {.from = &t42_norm1, .to = &t42_norm1,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 5: halo of decoder.mid_block.resnets.1.norm2 */
@@ -6663,7 +6662,7 @@ static const sp_move moves_5[] = {
     {.from = &t49_norm2, .to = &t49_norm2,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 6: halo of decoder.up_blocks.0.resnets.0.norm1 */
@@ -6671,7 +6670,7 @@ static const sp_move moves_6[] = {
     {.from = &t57_norm1, .to = &t57_norm1,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 7: halo of decoder.up_blocks.0.resnets.0.norm2 */
@@ -6679,7 +6678,7 @@ static const sp_move moves_7[] = {
     {.from = &t64_norm2, .to = &t64_norm2,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 8: halo of decoder.up_blocks.0.resnets.1.norm1 */
@@ -6687,7 +6686,7 @@ static const sp_move moves_8[] = {
     {.from = &t72_norm1, .to = &t72_norm1,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 9: halo of decoder.up_blocks.0.resnets.1.norm2 */
@@ -6695,7 +6694,7 @@ static const sp_move moves_9[] = {
     {.from = &t79_norm2, .to = &t79_norm2,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 10: halo of decoder.up_blocks.0.resnets.2.norm1 */
@@ -6703,7 +6702,7 @@ static const sp_move moves_10[] = {
     {.from = &t87_norm1, .to = &t87_norm1,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 11: halo of decoder.up_blocks.0.resnets.2.norm2 */
@@ -6711,7 +6710,7 @@ static const sp_move moves_11[] = {
     {.from = &t94_norm2, .to = &t94_norm2,
      .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 0},
+     .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 12: halo of decoder.up_blocks.0.upsamplers.0 */
@@ -7183,7 +7182,7 @@ static const sp_step schedule[] = {
      .kernel = &contract_15_launch, .box = {&all_1, &all_16, &all_21, &cut_22, &all_104, &all_16},
      .operands = {&t279_post_quant_conv, &t280_post_quant_conv, &t2_bias, &t4_post_quant_conv},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 2108064, .flops_per_point = 2.0},
+     .bytes = 2102624, .flops_per_point = 2.0},
 
     {.action = SP_START, .label = "halo of post_quant_conv", .exchange = 0},
     /* decoder.conv_in: conv3d; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 384 x 21 x 60 x 104 */
@@ -7192,14 +7191,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_16},
      .operands = {&t4_post_quant_conv, &t281_conv_in, &t6_bias, &t8_conv_in},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 29707008, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 25559552, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.conv_in", .exchange = 0,
      .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_16},
      .operands = {&t4_post_quant_conv, &t281_conv_in, &t6_bias, &t8_conv_in},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 13013760, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 9372160, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 0},
 
     /* decoder.mid_block.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
@@ -7208,7 +7207,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t8_conv_in, &t9_gamma, &t11_norm1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.mid_block.resnets.0.norm1", .exchange = 1},
     /* decoder.mid_block.resnets.0.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
@@ -7218,14 +7217,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t11_norm1, &t282_conv1, &t13_bias, &t15_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.0.conv1", .exchange = 1,
      .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t11_norm1, &t282_conv1, &t13_bias, &t15_conv1},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 1},
 
     /* decoder.mid_block.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
@@ -7234,7 +7233,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t15_conv1, &t16_gamma, &t18_norm2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.mid_block.resnets.0.norm2", .exchange = 2},
     /* decoder.mid_block.resnets.0.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
@@ -7244,14 +7243,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t18_norm2, &t283_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.0.conv2", .exchange = 2,
      .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t18_norm2, &t283_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 2},
 
     /* decoder.mid_block.attentions.0.norm: rms_norm; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384
@@ -7260,7 +7259,7 @@ static const sp_step schedule[] = {
      .kernel = &map_20_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t23_conv2, &t24_gamma, &t25_norm},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     /* decoder.mid_block.attentions.0.to_qkv: conv2d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 1152 x 21 x 60 x 104 */
@@ -7269,7 +7268,7 @@ static const sp_step schedule[] = {
          &all_384},
      .operands = {&t25_norm, &t284_to_qkv, &t27_bias, &t29_to_qkv},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 119266560, .flops_per_point = 2.0},
+     .bytes = 110396160, .flops_per_point = 2.0},
 
     {.action = SP_START, .label = "gather of decoder.mid_block.attentions.0.to_qkv and 1 more",
         .exchange = 3},
@@ -7290,7 +7289,7 @@ static const sp_step schedule[] = {
      .kernel = &contract_23_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_384},
      .operands = {&t33_attentions_0, &t285_proj, &t36_bias, &t23_conv2, &t39_proj},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 81688320, .flops_per_point = 2.0},
+     .bytes = 78731520, .flops_per_point = 2.0},
 
     /* decoder.mid_block.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
@@ -7298,7 +7297,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t39_proj, &t40_gamma, &t42_norm1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.mid_block.resnets.1.norm1", .exchange = 4},
     /* decoder.mid_block.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
@@ -7308,14 +7307,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t42_norm1, &t286_conv1, &t44_bias, &t46_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.1.conv1", .exchange = 4,
      .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t42_norm1, &t286_conv1, &t44_bias, &t46_conv1},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 4},
 
     /* decoder.mid_block.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
@@ -7324,7 +7323,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t46_conv1, &t47_gamma, &t49_norm2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.mid_block.resnets.1.norm2", .exchange = 5},
     /* decoder.mid_block.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
@@ -7334,14 +7333,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t49_norm2, &t287_conv2, &t51_bias, &t39_proj, &t54_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.1.conv2", .exchange = 5,
      .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t49_norm2, &t287_conv2, &t51_bias, &t39_proj, &t54_conv2},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 5},
 
     /* decoder.up_blocks.0.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
@@ -7350,7 +7349,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t54_conv2, &t55_gamma, &t57_norm1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.0.resnets.0.norm1", .exchange = 6},
     /* decoder.up_blocks.0.resnets.0.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
@@ -7360,14 +7359,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t57_norm1, &t288_conv1, &t59_bias, &t61_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.0.conv1", .exchange = 6,
      .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t57_norm1, &t288_conv1, &t59_bias, &t61_conv1},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 6},
 
     /* decoder.up_blocks.0.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
@@ -7376,7 +7375,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t61_conv1, &t62_gamma, &t64_norm2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.0.resnets.0.norm2", .exchange = 7},
     /* decoder.up_blocks.0.resnets.0.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
@@ -7386,14 +7385,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t64_norm2, &t289_conv2, &t66_bias, &t54_conv2, &t69_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.0.conv2", .exchange = 7,
      .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t64_norm2, &t289_conv2, &t66_bias, &t54_conv2, &t69_conv2},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 7},
 
     /* decoder.up_blocks.0.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
@@ -7402,7 +7401,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t69_conv2, &t70_gamma, &t72_norm1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.0.resnets.1.norm1", .exchange = 8},
     /* decoder.up_blocks.0.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
@@ -7412,14 +7411,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t72_norm1, &t290_conv1, &t74_bias, &t76_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.1.conv1", .exchange = 8,
      .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t72_norm1, &t290_conv1, &t74_bias, &t76_conv1},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 8},
 
     /* decoder.up_blocks.0.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
@@ -7428,7 +7427,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t76_conv1, &t77_gamma, &t79_norm2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.0.resnets.1.norm2", .exchange = 9},
     /* decoder.up_blocks.0.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
@@ -7438,14 +7437,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t79_norm2, &t291_conv2, &t81_bias, &t69_conv2, &t84_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.1.conv2", .exchange = 9,
      .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t79_norm2, &t291_conv2, &t81_bias, &t69_conv2, &t84_conv2},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 9},
 
     /* decoder.up_blocks.0.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
@@ -7454,7 +7453,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t84_conv2, &t85_gamma, &t87_norm1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.0.resnets.2.norm1", .exchange = 10},
     /* decoder.up_blocks.0.resnets.2.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
@@ -7464,14 +7463,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t87_norm1, &t292_conv1, &t89_bias, &t91_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 249659136, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.2.conv1", .exchange = 10,
      .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t87_norm1, &t292_conv1, &t89_bias, &t91_conv1},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 196224768, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 10},
 
     /* decoder.up_blocks.0.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
@@ -7480,7 +7479,7 @@ static const sp_step schedule[] = {
      .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
      .operands = {&t91_conv1, &t92_gamma, &t94_norm2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 50335488},
+     .bytes = 50327808},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.0.resnets.2.norm2", .exchange = 11},
     /* decoder.up_blocks.0.resnets.2.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
@@ -7490,14 +7489,14 @@ static const sp_step schedule[] = {
          &all_3, &all_3, &all_384},
      .operands = {&t94_norm2, &t293_conv2, &t96_bias, &t84_conv2, &t99_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .bytes = 269786880, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.2.conv2", .exchange = 11,
      .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
          &all_3, &all_3, &all_384},
      .operands = {&t94_norm2, &t293_conv2, &t96_bias, &t84_conv2, &t99_conv2},
      .clock = &clock_1, .stream_var = 2,
      .hole = &cut_24, .hole_var = 3,
-     .bytes = 201256704, .sizes = sizes_1, .flops_per_point = 2.0},
+     .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 11},
 
     /* decoder.up_blocks.0.upsamplers.0.time_conv: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
@@ -8426,17 +8425,18 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x11348989124fd5fdU,
+    .fingerprint = 0x61b2ca9fe04dd2f7U,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,
         .calls = 21},
     .mesh = {4, 1},
     .rows = 4, .cycle = 1,
-    .memory_bytes = 985027072, .staging_offset = 975442432,
+    .memory_bytes = 997224192, .staging_offset = 978054912,
     .exchange_count = 35, .exchanges = exchange_table,
     .forward_step = 39, .backward_step = 208, .step_count = 208, .steps = schedule,
-    .revision = 2, .weight_bytes = 148916992, .cache_bytes = 710231808,
+    .revision = 2, .weight_bytes = 148916992, .cache_bytes = 712844288,
+    .pass_row = 5,
 };
 
 const sp_program *wan21_vae_decoder_program(void) {

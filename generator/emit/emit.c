@@ -32,6 +32,7 @@ static void bind_program(const Program *program, Bindings *bindings) {
     bind_number(bindings, "cycle", tables->cycle);
     bind_number(bindings, "looks_ahead", signature->looks_ahead);
     bind_number(bindings, "least_calls", tables->least_calls);
+    bind_number(bindings, "pass_row", tables->pass_row);
     bind_number(bindings, "end_count", tables->end_count);
     bind_number(bindings, "memory_bytes", tables->memory_bytes);
     bind_number(bindings, "weight_bytes", tables->weight_bytes);

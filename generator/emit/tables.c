@@ -49,7 +49,7 @@ static void bind_cut(const Program *program, Bindings *item, const Entry *entry)
 
 static void bind_clock(const Program *program, Bindings *item, const Entry *entry) {
     const sp_clock *clock = entry->table;
-    bind_text(item, "known", spell_ints(program->cx, clock->known, program->tables.rows + 1));
+    bind_text(item, "known", spell_ints(program->cx, clock->known, clock_entries(program->plan)));
     bind_text(item, "ends",
               clock->ends ? spell_ints(program->cx, clock->ends, program->tables.rows + 1) : "");
     bind_number(item, "advance", clock->advance);

@@ -67,7 +67,7 @@ static void evaluate(Context *cx, void *data) {
     Cost *launched = NEW_ARRAY(cx, Cost, plan->ranks);
     Cost *exchanged = NEW_ARRAY(cx, Cost, plan->ranks);
     FOR_EACH (step, plan->steps)
-        add_step_costs(plan, step, step->kind == STEP_LAUNCH ? launched : exchanged);
+        add_step_costs(plan, step, false, step->kind == STEP_LAUNCH ? launched : exchanged);
     for (int rank = 0; rank < plan->ranks; rank++) {
         double work =
             (double)launched[rank].flops + FLOPS_PER_BYTE * (double)launched[rank].bytes_moved;

@@ -29,6 +29,7 @@ static const struct {
     PASS(take_moments_early),
     PASS(split_long_sums),
     PASS(derive_moves),
+    PASS(batch_small_layers),
     PASS(find_kept_positions),
 
     /* schedule/, and kernels/ for the tiles */

@@ -5,7 +5,7 @@
 
 static void keep_for(Plan *plan, Buffer *buffer, const int64_t *first) {
     const int64_t *known = buffer->stream.clock->known;
-    size_t count = (size_t)plan->rows + 1;
+    size_t count = (size_t)clock_entries(plan);
     for (size_t row = 0; row < count; row++) {
         if (first[row] >= known[row])
             continue;
@@ -17,7 +17,7 @@ static void keep_for(Plan *plan, Buffer *buffer, const int64_t *first) {
 }
 
 void find_kept_positions(Plan *plan) {
-    int64_t *first = NEW_ARRAY(plan->cx, int64_t, plan->rows + 1);
+    int64_t *first = NEW_ARRAY(plan->cx, int64_t, clock_entries(plan));
     FOR_EACH (task, plan->tasks)
         FOR_EACH (read, (*task)->reads) {
             Buffer *buffer = buffer_of(plan, (*read)->tensor);

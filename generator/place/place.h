@@ -8,6 +8,7 @@ void place_tasks(Plan *plan);
 void take_moments_early(Plan *plan);
 void split_long_sums(Plan *plan);
 void derive_moves(Plan *plan);
+void batch_small_layers(Plan *plan);
 void find_kept_positions(Plan *plan);
 
 /* transfers.c */

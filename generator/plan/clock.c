@@ -9,9 +9,13 @@ void inherit_clock(Plan *plan, const Task *task) {
     }
 }
 
+int clock_entries(const Plan *plan) {
+    return plan->pass.row ? plan->pass.row + plan->calls + 1 : plan->rows + 1;
+}
+
 int64_t longest_chunk(const Plan *plan, const Clock *clock) {
     int64_t longest = 0;
-    for (int row = 0; row < plan->rows; row++)
+    for (int row = 0; row + 1 < clock_entries(plan); row++)
         longest = max64(longest, clock->known[row + 1] - clock->known[row]);
     return longest;
 }
@@ -34,18 +38,25 @@ static int rows_used(const Plan *plan) {
     return (int)min64(plan->calls, plan->rows);
 }
 
-int round_kinds(const Plan *plan) {
+int round_kinds(const Plan *plan, bool pass) {
+    if (pass && plan->pass.row)
+        return plan->calls;
     return plan->calls ? rows_used(plan) + plan->finish.rounds : 1;
 }
 
-int64_t rounds_of_kind(const Plan *plan, int kind) {
-    bool repeats = kind >= plan->rows - plan->cycle && kind < rows_used(plan);
-    return repeats ? ceil_div(plan->calls - kind, plan->cycle) : 1;
+int64_t rounds_like(const Plan *plan, Round round) {
+    bool repeats = round.kind >= plan->rows - plan->cycle && round.kind < rows_used(plan);
+    return repeats && !(round.pass && plan->pass.row)
+               ? ceil_div(plan->calls - round.kind, plan->cycle)
+               : 1;
 }
 
-Span chunk_of_kind(const Plan *plan, const Clock *clock, int kind) {
+Span chunk_in(const Plan *plan, const Clock *clock, Round round) {
+    int kind = round.kind;
     if (!clock)
         return (Span){0, 1};
+    if (round.pass && plan->pass.row)
+        return (Span){clock->known[plan->pass.row + kind], clock->known[plan->pass.row + kind + 1]};
     int64_t call = kind < rows_used(plan) ? kind : plan->calls + kind - rows_used(plan);
     int64_t end = length_after(plan, clock, plan->calls);
     return (Span){min64(known_after(plan, clock, call), end),
@@ -57,7 +68,7 @@ void find_first_needed(const Plan *plan, const Task *task, const Access *read, i
     Span vars[MAX_VARS];
     task_ranges(plan, task, vars);
     int64_t end = task->stream.var < 0 ? 1 : vars[task->stream.var].hi;
-    for (int row = 0; row <= plan->rows; row++) {
+    for (int row = 0; row < clock_entries(plan); row++) {
         int64_t done = task->stream.clock->known[row];
         if (task->stream.var >= 0)
             vars[task->stream.var].lo = done;

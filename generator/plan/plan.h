@@ -215,6 +215,7 @@ typedef struct {
     bool arch_specific; /* as sm_90a: the code may use what only this architecture has */
     bool wide_offsets;
     bool generated_gemm;
+    int chunks_at_once; /* through small layers; 0: as many as are worth it */
 } PlanOptions;
 
 typedef struct {
@@ -248,6 +249,13 @@ typedef struct {
         int rounds;      /* after the declared calls; 0: no output ever lags */
         int least_calls; /* a shorter stream cannot be finished */
     } finish;
+
+    /* batch_small_layers(). From `row` on, the clocks' `known` has a second table, in which a pass
+     * over the whole clip takes `chunks` at once through some layers. Both are 0 if there is none.
+     */
+    struct {
+        int row, chunks;
+    } pass;
     BufferList ends; /* those that are padded at the stream's end, as INDEX_END numbers them */
 
     BufferList buffers; /* by tensor id */
@@ -336,17 +344,23 @@ int store_axis(const Access *store, int var);
 
 /* clock.c */
 void inherit_clock(Plan *plan, const Task *task);
+int clock_entries(const Plan *plan); /* of `known`. From one table to the next, a chunk is empty. */
 int64_t longest_chunk(const Plan *plan, const Clock *clock);
 
 /* The positions that are known after any number of calls, and the length if those are all. */
 int64_t known_after(const Plan *plan, const Clock *clock, int64_t calls);
 int64_t length_after(const Plan *plan, const Clock *clock, int64_t calls);
 
-/* A pass over the declared input goes through the schedule in rounds. Those with chunks of equal
- * lengths may be one kind. With no clock, the chunk is [0, 1). */
-int round_kinds(const Plan *plan);
-int64_t rounds_of_kind(const Plan *plan, int kind);
-Span chunk_of_kind(const Plan *plan, const Clock *clock, int kind);
+/* The declared input goes through the schedule in rounds: call by call, or in one `pass`. Those
+ * with chunks of equal lengths may be one kind. With no clock, the chunk is [0, 1). */
+typedef struct {
+    int kind;
+    bool pass;
+} Round;
+
+int round_kinds(const Plan *plan, bool pass);
+int64_t rounds_like(const Plan *plan, Round round);
+Span chunk_in(const Plan *plan, const Clock *clock, Round round);
 
 /* For each call, the first position that the task has yet to read, or INT64_MAX. */
 void find_first_needed(const Plan *plan, const Task *task, const Access *read, int64_t *first);

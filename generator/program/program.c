@@ -23,12 +23,13 @@ static void number_ports(Program *program) {
         }
 }
 
-static void build_ends(Program *program) {
+static void build_stream(Program *program) {
     const Plan *plan = program->plan;
     const sp_clock **ends = NEW_ARRAY(program->cx, const sp_clock *, plan->ends.count);
     for (int i = 0; i < plan->ends.count; i++)
         ends[i] = clock_table(program, plan->ends.items[i]->stream.clock);
     program->tables.least_calls = plan->finish.least_calls;
+    program->tables.pass_row = plan->pass.row;
     program->tables.end_count = plan->ends.count;
     program->tables.ends = ends;
 }
@@ -53,6 +54,6 @@ Program *program_build(const Plan *plan) {
     number_ports(program);
     build_steps(program);
     build_signature(program);
-    build_ends(program);
+    build_stream(program);
     return program;
 }

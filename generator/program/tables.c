@@ -51,8 +51,7 @@ sp_dtype runtime_dtype(DType dtype) {
     return dtypes[dtype];
 }
 
-static const int *position_table(Program *program, const int64_t *positions) {
-    int count = program->plan->rows + 1;
+static const int *position_table(Program *program, const int64_t *positions, int count) {
     int *table = NEW_ARRAY(program->cx, int, count);
     for (int row = 0; row < count; row++)
         table[row] = (int)positions[row];
@@ -70,8 +69,9 @@ const sp_clock *clock_table(Program *program, const Clock *clock) {
     bool lags = memcmp(clock->known, clock->ends,
                        (size_t)(program->plan->rows + 1) * sizeof *clock->ends) != 0;
     sp_clock *table = NEW(cx, sp_clock);
-    *table = (sp_clock){(int)clock->advance, position_table(program, clock->known),
-                        lags ? position_table(program, clock->ends) : NULL};
+    *table = (sp_clock){
+        (int)clock->advance, position_table(program, clock->known, clock_entries(program->plan)),
+        lags ? position_table(program, clock->ends, program->plan->rows + 1) : NULL};
     program_add(program, &program->clocks, entry,
                 (Entry){.table = table, .name = format(cx, "clock_%d", program->clocks.count + 1)});
     return table;

@@ -137,9 +137,9 @@ static void add_region(Text *out, const char *what, const Region *region, const 
 
 static void add_clock(Text *out, const Plan *plan, const Clock *clock, const int64_t *kept_from) {
     if (clock)
-        text_printf(out, "\n  known %s", spell_numbers(out->cx, clock->known, plan->rows + 1));
+        text_printf(out, "\n  known %s", spell_numbers(out->cx, clock->known, clock_entries(plan)));
     if (kept_from)
-        text_printf(out, ", kept from %s", spell_numbers(out->cx, kept_from, plan->rows + 1));
+        text_printf(out, ", kept from %s", spell_numbers(out->cx, kept_from, clock_entries(plan)));
 }
 
 static void add_buffer(Text *out, const Plan *plan, const Buffer *buffer) {

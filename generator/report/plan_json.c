@@ -13,10 +13,10 @@ static json_t *cost_json(const Cost *cost) {
     return object;
 }
 
-static json_t *ranks_json(const Summary *summary) {
+static json_t *ranks_json(const Summary *summary, const Cost *costs) {
     json_t *ranks = json_array();
     for (int rank = 0; rank < summary->ranks; rank++) {
-        json_t *object = cost_json(&summary->costs[rank]);
+        json_t *object = cost_json(&costs[rank]);
         put_integer(object, "memory_bytes", summary->memory_bytes);
         json_array_append_new(ranks, object);
     }
@@ -125,9 +125,10 @@ static json_t *mesh_json(const Summary *summary) {
 }
 
 static json_t *stream_json(const Summary *summary) {
-    return json_pack("{sisisisi}", "calls", summary->calls, "warm_up_calls", summary->warm_up_calls,
-                     "cycle_calls", summary->cycle_calls, "finishing_rounds",
-                     summary->finishing_rounds);
+    return json_pack("{sisisisisi}", "calls", summary->calls, "warm_up_calls",
+                     summary->warm_up_calls, "cycle_calls", summary->cycle_calls,
+                     "finishing_rounds", summary->finishing_rounds, "chunks_at_once",
+                     summary->chunks_at_once);
 }
 
 static json_t *memory_json(const Summary *summary) {
@@ -160,7 +161,8 @@ const char *report_json(Context *cx, const Summary *summary, const Estimate *est
     put_text(root, "chunk_dims", summary->chunk_dims);
     put(root, "notes", strings_json(summary->notes.items, summary->notes.count));
     put(root, "stream", summary->calls ? stream_json(summary) : NULL);
-    put(root, "ranks", ranks_json(summary));
+    put(root, "ranks", ranks_json(summary, summary->costs));
+    put(root, "forward_ranks", ranks_json(summary, summary->forward_costs));
     put_number(root, "imbalance", imbalance(summary));
     put(root, "memory", memory_json(summary));
     put(root, "estimate", estimate ? estimate_json(estimate) : NULL);

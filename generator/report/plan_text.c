@@ -153,6 +153,11 @@ static void add_heading(Text *text, const Summary *summary) {
         text_printf(text, "; after %d, a cycle of %d repeats for as long as the caller likes",
                     summary->warm_up_calls, summary->cycle_calls);
     text_add(text, ".\n");
+    if (summary->chunks_at_once > 1)
+        text_printf(text,
+                    "The counts are of those calls; one forward pass takes %d chunks at once "
+                    "through small layers.\n",
+                    summary->chunks_at_once);
     if (summary->finishing_rounds)
         text_printf(text, "It looks ahead: one more call finishes it, in %s of the schedule.\n",
                     counted(text->cx, summary->finishing_rounds, "round"));

@@ -152,7 +152,7 @@ static bool runs_beside_work(const Step *start) {
 static void add_exchange(Summariser *s, StepSummary *step, const Step *start) {
     FOR_EACH (move, start->exchange->moves)
         PUSH(s->plan->cx, step->fetches, summarise_move(s->plan, *move));
-    add_step_costs(s->plan, start, s->scratch);
+    add_step_costs(s->plan, start, false, s->scratch);
     step->overlapped = runs_beside_work(start);
 }
 
@@ -174,7 +174,7 @@ static void summarise_step(Summariser *s, const Step *step, bool last_of_task) {
         add_exchange(s, &output, step);
         add_summary(s, output);
     } else if (step->kind == STEP_LAUNCH && step->phase != PHASE_SETUP) {
-        add_step_costs(s->plan, step, s->scratch);
+        add_step_costs(s->plan, step, false, s->scratch);
         if (!last_of_task)
             return;
         StepSummary layer = summarise_task(s->plan, step->task);
@@ -182,6 +182,13 @@ static void summarise_step(Summariser *s, const Step *step, bool last_of_task) {
             add_exchange(s, &layer, s->feeding[step->task->position]);
         add_summary(s, layer);
     }
+}
+
+static const Cost *count_pass(Plan *plan) {
+    Cost *costs = NEW_ARRAY(plan->cx, Cost, plan->ranks);
+    FOR_EACH (step, plan->steps)
+        add_step_costs(plan, step, true, costs);
+    return costs;
 }
 
 const Summary *plan_summary(Plan *plan) {
@@ -200,7 +207,9 @@ const Summary *plan_summary(Plan *plan) {
                          .warm_up_calls = plan->rows - plan->cycle,
                          .cycle_calls = plan->cycle,
                          .finishing_rounds = plan->finish.rounds,
+                         .chunks_at_once = (int)max64(plan->pass.chunks, 1),
                          .costs = s.totals,
+                         .forward_costs = plan->pass.row ? count_pass(plan) : s.totals,
                          .memory_bytes = plan_memory_bytes(plan),
                          .weight_bytes = plan->weight_bytes,
                          .cache_bytes = plan->cache_bytes,

@@ -63,6 +63,8 @@ typedef struct {
 
     int calls, warm_up_calls, cycle_calls; /* of a stream, else 0; no cycle if it cannot go on */
     int finishing_rounds; /* through the schedule, after those calls; 0: it does not look ahead */
+    int chunks_at_once;   /* that one pass over the whole clip takes through small layers */
+    const Cost *forward_costs; /* of that pass, for each rank; all others are call by call */
     LIST(StepSummary) steps;
     LIST(PortSummary) ports;
 

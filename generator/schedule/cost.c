@@ -65,14 +65,14 @@ static Cost launch_cost(const Plan *plan, const Step *step, Coordinates rank, Sp
 }
 
 static Cost exchange_cost(const Plan *plan, const Exchange *exchange, const Traffic *const *traffic,
-                          int rank, int kind) {
+                          int rank, Round round) {
     Cost cost = {0};
     int64_t packed = 0;
     int64_t unpacked = 0;
     for (int i = 0; i < exchange->moves.count; i++) {
         const Move *move = exchange->moves.items[i];
         Traffic own = traffic[i][rank];
-        int64_t unit = span_length(chunk_of_kind(plan, move->to->stream.clock, kind)) *
+        int64_t unit = span_length(chunk_in(plan, move->to->stream.clock, round)) *
                        dtype_bytes(move->to->tensor->dtype);
         if (!unit)
             continue;
@@ -95,33 +95,33 @@ void cost_add(Cost *total, Cost cost, int64_t times) {
     total->bytes_moved += times * cost.bytes_moved;
 }
 
-void add_step_costs(Plan *plan, const Step *step, Cost *costs) {
+void add_step_costs(Plan *plan, const Step *step, bool pass, Cost *costs) {
     if (step->kind == STEP_WAIT || step->phase == PHASE_SETUP)
         return;
     LIST(const Traffic *) traffic = {0};
     if (step->kind == STEP_EXCHANGE)
         FOR_EACH (move, step->exchange->moves)
             PUSH(plan->cx, traffic, move_traffic(plan, *move));
-    for (int kind = 0; kind < round_kinds(plan); kind++)
+    for (Round round = {0, pass}; round.kind < round_kinds(plan, pass); round.kind++)
         for (int rank = 0; rank < plan->ranks; rank++) {
-            Span chunk = chunk_of_kind(
-                plan, step->kind == STEP_EXCHANGE ? NULL : step->task->stream.clock, kind);
+            Span chunk = chunk_in(
+                plan, step->kind == STEP_EXCHANGE ? NULL : step->task->stream.clock, round);
             if (step->kind == STEP_EXCHANGE)
                 cost_add(&costs[rank],
-                         exchange_cost(plan, step->exchange, traffic.items, rank, kind),
-                         rounds_of_kind(plan, kind));
+                         exchange_cost(plan, step->exchange, traffic.items, rank, round),
+                         rounds_like(plan, round));
             else if (!span_is_empty(chunk))
                 cost_add(&costs[rank], launch_cost(plan, step, plan_coordinates(plan, rank), chunk),
-                         rounds_of_kind(plan, kind));
+                         rounds_like(plan, round));
         }
 }
 
 int64_t step_bytes_moved(const Plan *plan, const Step *step) {
     int64_t bytes = 0;
-    for (int kind = 0; kind < round_kinds(plan); kind++) {
-        Span chunk = chunk_of_kind(plan, step->task->stream.clock, kind);
+    for (Round round = {0, true}; round.kind < round_kinds(plan, true); round.kind++) {
+        Span chunk = chunk_in(plan, step->task->stream.clock, round);
         if (!span_is_empty(chunk))
-            bytes += rounds_of_kind(plan, kind) *
+            bytes += rounds_like(plan, round) *
                      launch_cost(plan, step, (Coordinates){0}, chunk).bytes_moved;
     }
     return bytes;

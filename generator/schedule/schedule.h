@@ -18,7 +18,7 @@ typedef struct {
 } Cost;
 
 /* Adds to each rank's entry. */
-void add_step_costs(Plan *plan, const Step *step, Cost *costs);
+void add_step_costs(Plan *plan, const Step *step, bool pass, Cost *costs);
 void cost_add(Cost *total, Cost cost, int64_t times);
 
 /* What the step reads and writes on the first rank, over one pass. */

@@ -45,7 +45,7 @@ static void check_history(const Checker *checker, const Task *task, const Access
         return;
     Span vars[MAX_VARS];
     task_ranges(plan, task, vars);
-    for (int row = 0; row < plan->rows; row++) {
+    for (int row = 0; row + 1 < clock_entries(plan); row++) {
         Span chunk = {task->stream.clock->known[row], task->stream.clock->known[row + 1]};
         if (task->stream.var >= 0)
             vars[task->stream.var] = chunk;

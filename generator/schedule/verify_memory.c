@@ -27,7 +27,7 @@ static Span slots_held(const Buffer *buffer, int row, int at) {
 static void check_wheel(const Plan *plan, const Buffer *a, const Buffer *b) {
     int64_t period = a->layout.period[a->stream.axis];
     const int moments[] = {-1, a->memory.birth, b->memory.birth};
-    for (int row = 0; row < plan->rows; row++)
+    for (int row = 0; row + 1 < clock_entries(plan); row++)
         for (int i = 0; i < COUNT_OF(moments); i++) {
             Span x = slots_held(a, row, moments[i]);
             Span y = slots_held(b, row, moments[i]);

@@ -27,7 +27,7 @@ static bool can_follow(const Buffer *earlier, const Buffer *later) {
 /* As close below the earlier one as its kept positions allow, in every call. */
 static int64_t turn_after(const Plan *plan, const Buffer *earlier, const Buffer *later) {
     int64_t gap = 0;
-    for (int row = 0; row <= plan->rows; row++)
+    for (int row = 0; row < clock_entries(plan); row++)
         gap = max64(gap, later->stream.clock->known[row] - earlier->held.kept_from[row]);
     return earlier->memory.turn - gap;
 }
@@ -36,7 +36,7 @@ static int64_t period_of(const Plan *plan, const Wheel *wheel) {
     const Buffer *first = wheel->members.items[0];
     const Buffer *last = wheel->members.items[wheel->members.count - 1];
     int64_t period = 1;
-    for (int row = 0; row < plan->rows; row++)
+    for (int row = 0; row + 1 < clock_entries(plan); row++)
         period = max64(period, first->stream.clock->known[row + 1] - last->held.kept_from[row] -
                                    last->memory.turn);
     return period;

@@ -100,6 +100,7 @@ if(SPGEN_HAVE_MPI)
     script_test(${name}_gpu reference ${group} GPU ENVIRONMENT SPGEN_ON=gpu TIMEOUT 900)
   endforeach()
   script_test(masks masks AgainstPyTorch Savings LABELS slow TIMEOUT 900)
+  script_test(batch batch)
   script_test(recorded recorded LABELS slow TIMEOUT 1800)
   script_test(handed_out handed_out LABELS slow TIMEOUT 900)
   script_test(samebits_nccl_gpu reference SameBits GPU TIMEOUT 900

@@ -19,6 +19,7 @@ static Plan *plan_on_some_mesh(Trial *trial, const Model *model, int most_ranks)
     Dice *dice = &trial->dice;
     PlanOptions options = {.arch = architectures[roll(dice, COUNT_OF(architectures))]};
     options.arch_specific = options.arch == 90 && dice->seed % 2;
+    options.chunks_at_once = (int)(dice->seed % 5);
     const char *spec = random_parallel(dice, model, most_ranks);
     trial->subject =
         format(dice->cx, "%s# arch %d%s%s\n", spec, options.arch, options.arch_specific ? "a" : "",
@@ -71,6 +72,8 @@ static void gives_the_reference(Trial *trial) {
         if (!plan)
             continue;
         rehearse(plan, &reference, plan->calls);
+        if (plan->pass.row)
+            rehearse(plan, &reference, 0);
         trial->checks++;
     }
 }

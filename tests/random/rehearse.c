@@ -399,10 +399,11 @@ void rehearse(const Plan *plan, const Memory *reference, int calls) {
                      reference,
                      NEW_ARRAY(cx, double *, plan->ranks),
                      NEW_ARRAY(cx, double *, plan->buffers.count * plan->ranks),
-                     .delivered = NEW_ARRAY(cx, bool, plan->exchange_count),
-                     .calls = calls};
+                     .delivered = NEW_ARRAY(cx, bool, plan->exchange_count)};
+    run.row = calls ? 0 : plan->pass.row;
+    run.calls = calls ? calls : plan->calls;
     set_up(&run);
-    for (int call = 0; call < max64(calls, 1); call++)
+    for (int call = 0; call < max64(run.calls, 1); call++)
         run_round(&run);
     run.ends = plan->finish.rounds ? NEW_ARRAY(cx, int64_t, plan->ends.count + 1) : NULL;
     while (run.ends && an_output_lags(&run))

@@ -8,7 +8,8 @@
 #include "plan/plan.h"
 
 /* Takes the inputs and weights of `reference`, and fails the context unless each rank ends with
- * its part of the outputs there. A stream has that many `calls`, and is then finished. */
+ * its part of the outputs there. A stream has that many `calls`, and is then finished; with 0
+ * it is one pass over the declared clip. */
 void rehearse(const Plan *plan, const Memory *reference, int calls);
 
 #endif

@@ -185,6 +185,7 @@ struct sp_program {
     int least_calls; /* before a stream can be finished */
     int end_count;
     const sp_clock *const *ends; /* of the tensors that are padded at the stream's end */
+    int pass_row;                /* where the clocks' table for a pass over the whole clip starts */
 };
 
 #endif

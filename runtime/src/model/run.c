@@ -127,11 +127,14 @@ sp_status sp_run_forward(const sp_call *call) {
     sp_model *model = call->model;
     const sp_signature *signature = &model->program->signature;
     sp_model_reset(model);
-    for (int left = (int)sp_max(signature->calls, 1); left > 0; left--)
-        SP_TRY(run_chunk(call, left == 1 && !signature->looks_ahead));
-    if (signature->looks_ahead)
-        SP_TRY(sp_run_rest(call));
+    model->row = model->program->pass_row;
+    sp_status status = SP_OK;
+    for (int left = (int)sp_max(signature->calls, 1); left > 0 && status == SP_OK; left--)
+        status = run_chunk(call, left == 1 && !signature->looks_ahead);
+    if (signature->looks_ahead && status == SP_OK)
+        status = sp_run_rest(call);
     sp_model_reset(model);
+    SP_TRY(status);
     model->has_forward = model->program->signature.backward;
     return SP_OK;
 }
