@@ -5,7 +5,7 @@
 #include <cuda.h>
 #include <stdatomic.h>
 
-enum { ELEMENT_BYTES = 2, ENCODER_VERSION = 12000 };
+enum { ELEMENT_BYTES = 2 };
 
 typedef CUresult (*encoder)(CUtensorMap *, CUtensorMapDataType, cuuint32_t, void *,
                             const cuuint64_t *, const cuuint64_t *, const cuuint32_t *,
@@ -14,13 +14,21 @@ typedef CUresult (*encoder)(CUtensorMap *, CUtensorMapDataType, cuuint32_t, void
 
 _Static_assert(sizeof(sp_tensor_map) == sizeof(CUtensorMap), "the same bytes");
 
-/* A program that linked the driver would not start on a machine without one. */
+/* A program that linked the driver would not start on a machine without one. The first of these
+ * calls came with CUDA 12.5, and the second went with 13. */
+static cudaError_t find_in_driver(const char *name, void **function) {
+#if CUDART_VERSION >= 12050
+    return cudaGetDriverEntryPointByVersion(name, function, 12000, cudaEnableDefault, NULL);
+#else
+    return cudaGetDriverEntryPoint(name, function, cudaEnableDefault, NULL);
+#endif
+}
+
 static sp_status find_encoder(encoder *encode) {
     static void *_Atomic remembered;
     void *found = atomic_load(&remembered);
     if (!found)
-        SP_TRY_CUDA(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found,
-                                                     ENCODER_VERSION, cudaEnableDefault, NULL));
+        SP_TRY_CUDA(find_in_driver("cuTensorMapEncodeTiled", &found));
     if (!found)
         return sp_fail(SP_ERROR_CUDA, "the driver has no tensor maps; they need CUDA 12");
     atomic_store(&remembered, found);
