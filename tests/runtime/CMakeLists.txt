@@ -24,6 +24,7 @@ if(TARGET spgen_runtime_sim)
   runtime_test(runtime_comm comm_test.c spgen_runtime_sim RANKS 3)
   spgen_test(runtime_shared_gpu COMMAND runtime_comm shared_gpu RANKS 3
     ENVIRONMENT SPGEN_SIM_DEVICES=2)
+  spgen_test(runtime_own_gpus COMMAND runtime_comm own_gpus RANKS 3 ENVIRONMENT SPGEN_SIM_DEVICES=3)
   spgen_test(runtime_no_gpu COMMAND runtime_comm no_gpu RANKS 2 ENVIRONMENT SPGEN_SIM_DEVICES=0)
 
   if(SPGEN_HAVE_MPI)

@@ -156,6 +156,17 @@ TEST(ranks_that_share_a_gpu_are_staged) {
                  SP_ERROR_ARGUMENT, "rank 2 shares its GPU");
 }
 
+TEST(ranks_leave_from_their_own_gpus) {
+    sp_comm *comm = create(SP_TRANSPORT_NCCL);
+    int device;
+    assert_cuda(cudaGetDevice(&device));
+    assert_int_equal(device, rank);
+    assert_ring_works(comm);
+    sp_set_error("nothing has failed");
+    sp_comm_destroy(comm);
+    assert_error_has("nothing has failed");
+}
+
 TEST(without_a_gpu_every_rank_fails) {
     sp_comm *comm;
     assert_fails(sp_comm_create(&comm, NULL), SP_ERROR_CUDA, "rank 0: ");
@@ -164,6 +175,7 @@ TEST(without_a_gpu_every_rank_fails) {
 
 static int run(const char *machine) {
     const struct CMUnitTest shared_gpu[] = {cmocka_unit_test(ranks_that_share_a_gpu_are_staged)};
+    const struct CMUnitTest own_gpus[] = {cmocka_unit_test(ranks_leave_from_their_own_gpus)};
     const struct CMUnitTest no_gpu[] = {cmocka_unit_test(without_a_gpu_every_rank_fails)};
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_failure_or_difference_fails_every_rank),
@@ -177,6 +189,8 @@ static int run(const char *machine) {
     };
     if (strcmp(machine, "shared_gpu") == 0)
         return cmocka_run_group_tests(shared_gpu, NULL, NULL);
+    if (strcmp(machine, "own_gpus") == 0)
+        return cmocka_run_group_tests(own_gpus, NULL, NULL);
     if (strcmp(machine, "no_gpu") == 0)
         return cmocka_run_group_tests(no_gpu, NULL, NULL);
     return cmocka_run_group_tests(tests, NULL, NULL);

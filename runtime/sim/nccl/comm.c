@@ -170,6 +170,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *error) {
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     LOCK();
     TRY_NCCL(sim_comm_ready(comm));
+    if (sim_device() != comm->device)
+        return REFUSE(ncclInvalidUsage, "finalizing may leave a context on GPU %d", sim_device());
     comm->finalized = true;
     return comm->blocking ? sim_from_cuda(sim_finish(comm->latest)) : conclude(comm);
 }

@@ -3,7 +3,7 @@
 #include "comm/nccl_backend.h"
 #include "comm/nccl_errand.h"
 #include "comm/watchdog.h"
-#include "fail.h"
+#include "fail_cuda.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -17,6 +17,7 @@ enum {
 
 typedef struct {
     ncclComm_t nccl;
+    int device;
     bool adopted;
     sp_watchdog *watchdog;
     int turns[]; /* by peer: its messages so far, while a group is picked */
@@ -59,7 +60,7 @@ static sp_status check(sp_comm *comm) {
 static void stop_nccl(void *data) {
     const State *state = data;
     if (state->nccl)
-        sp_nccl_end_aside(ncclCommAbort, state->nccl, ABORT_PATIENCE_SECONDS);
+        sp_nccl_end_aside(ncclCommAbort, state->nccl, state->device, ABORT_PATIENCE_SECONDS);
 }
 
 static void abort_nccl(sp_comm *comm) {
@@ -167,6 +168,7 @@ static sp_status attach(sp_comm *comm, State **state) {
         return sp_fail_memory();
     sp_comm_attach(comm, &backend, *state);
     comm->multiprocessors = exchange_blocks();
+    SP_TRY_CUDA(cudaGetDevice(&(*state)->device));
     return sp_watchdog_start(&(*state)->watchdog, stop_nccl, *state);
 }
 
@@ -208,10 +210,11 @@ static sp_status await_errand(sp_comm *comm, ncclResult_t result, const char *wh
 static sp_status destroy_nccl(sp_comm *comm, State *state) {
     static const char what[] = "the others to leave";
     double seconds = comm->timeout_seconds;
-    SP_TRY(await_errand(comm, sp_nccl_end_aside(ncclCommFinalize, state->nccl, seconds), what));
+    int device = state->device;
     ncclComm_t nccl = state->nccl;
+    SP_TRY(await_errand(comm, sp_nccl_end_aside(ncclCommFinalize, nccl, device, seconds), what));
     state->nccl = NULL;
-    return await_errand(comm, sp_nccl_end_aside(ncclCommDestroy, nccl, seconds), what);
+    return await_errand(comm, sp_nccl_end_aside(ncclCommDestroy, nccl, device, seconds), what);
 }
 
 static sp_status close_nccl(sp_comm *comm) {
@@ -243,7 +246,7 @@ sp_status sp_nccl_connect(sp_comm *comm, const sp_comm_id *id) {
     memcpy(&unique, id, sizeof unique);
     SP_TRY(attach(comm, &state));
     ncclResult_t result = sp_nccl_init_aside(&state->nccl, comm->size, unique, comm->rank,
-                                             configure(), comm->timeout_seconds);
+                                             configure(), state->device, comm->timeout_seconds);
     return await_errand(comm, result, "the others to join");
 }
 

@@ -15,10 +15,13 @@ typedef struct {
     atomic_bool left; /* by one of the two threads; the other frees this */
 } Errand;
 
+/* A new thread starts on GPU 0. When a communicator ends, older versions of NCCL go back to the
+ * thread's device, which would give every rank a context there. */
 static void perform(Errand *errand) {
+    cudaError_t error = cudaSetDevice(errand->device);
     if (errand->end)
         errand->result = errand->end(errand->nccl);
-    else if (cudaSetDevice(errand->device) != cudaSuccess)
+    else if (error != cudaSuccess)
         errand->result = ncclUnhandledCudaError;
     else
         errand->result = ncclCommInitRankConfig(&errand->nccl, errand->ranks, errand->id,
@@ -65,13 +68,12 @@ static ncclResult_t send_off(Errand task, double seconds, ncclComm_t *nccl) {
 }
 
 ncclResult_t sp_nccl_init_aside(ncclComm_t *nccl, int ranks, ncclUniqueId id, int rank,
-                                ncclConfig_t config, double seconds) {
-    Errand task = {.id = id, .config = config, .ranks = ranks, .rank = rank};
-    if (cudaGetDevice(&task.device) != cudaSuccess)
-        return ncclUnhandledCudaError;
+                                ncclConfig_t config, int device, double seconds) {
+    Errand task = {.id = id, .config = config, .ranks = ranks, .rank = rank, .device = device};
     return send_off(task, seconds, nccl);
 }
 
-ncclResult_t sp_nccl_end_aside(ncclResult_t (*call)(ncclComm_t), ncclComm_t nccl, double seconds) {
-    return send_off((Errand){.end = call, .nccl = nccl}, seconds, &nccl);
+ncclResult_t sp_nccl_end_aside(ncclResult_t (*call)(ncclComm_t), ncclComm_t nccl, int device,
+                               double seconds) {
+    return send_off((Errand){.end = call, .nccl = nccl, .device = device}, seconds, &nccl);
 }

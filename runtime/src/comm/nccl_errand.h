@@ -7,11 +7,12 @@
 
 #define SP_NCCL_LATE ((ncclResult_t)-1)
 
-/* On the caller's device. A communicator that forms too late is aborted. */
+/* A communicator that forms too late is aborted. */
 ncclResult_t sp_nccl_init_aside(ncclComm_t *nccl, int ranks, ncclUniqueId id, int rank,
-                                ncclConfig_t config, double seconds);
+                                ncclConfig_t config, int device, double seconds);
 
 /* `call` finalizes, destroys or aborts. */
-ncclResult_t sp_nccl_end_aside(ncclResult_t (*call)(ncclComm_t), ncclComm_t nccl, double seconds);
+ncclResult_t sp_nccl_end_aside(ncclResult_t (*call)(ncclComm_t), ncclComm_t nccl, int device,
+                               double seconds);
 
 #endif
