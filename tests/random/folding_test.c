@@ -16,7 +16,7 @@ static void plan_and_rehearse(Context *cx, void *data) {
     Memory reference = memory_create(load_spec(cx, c->spec, c->backward), 1);
     interpret(&reference, PHASE_BACKWARD);
     Plan *plan = plan_build(load_spec(cx, c->spec, c->backward), &(PlanOptions){0});
-    rehearse(plan, &reference);
+    rehearse(plan, &reference, plan->calls);
     const Summary *summary = plan_summary(plan);
     for (int rank = 0; rank < plan->ranks; rank++)
         c->flops += summary->costs[rank].flops;
