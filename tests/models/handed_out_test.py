@@ -7,10 +7,11 @@ import json
 import re
 from pathlib import Path
 
+from recorded_test import QUICKLY, have_models
+
 from cases import SPECS
 from harness import Case, execute, main
 from pytorch_test import PYTHON
-from recorded_test import QUICKLY, have_models
 
 RECORDER = Path(__file__).with_name("record_handed_out.py")
 SMALL = ["-Ddim=32", "-Dheight=32", "-Dwidth=32", "--ranks=1"]

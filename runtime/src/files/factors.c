@@ -72,7 +72,7 @@ static sp_status read_next(const sp_tensor *values, const Grid *grid, Run *run) 
     run->block = run->count = 0;
     for (int64_t dim = values->dims - 1, inner = 1, blocks = 1; dim >= 0; dim--) {
         int64_t size = values->shape[dim], at = run->first / inner % size;
-        int64_t block = at / grid->length[dim];
+        int64_t block = at / sp_max(grid->length[dim], 1);
         if (!run->count && grid->blocks[dim] > 1)
             run->count =
                 (sp_min((block + 1) * grid->length[dim], size) - at) * inner - run->first % inner;
