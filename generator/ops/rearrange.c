@@ -97,7 +97,7 @@ static Side match_input(const Layer *layer, const Side *listed) {
         add_axis(layer, &side, *letter,
                  axis < 0 ? format(layer->cx, "%c", *letter) : listed->parts[axis]);
     }
-    side.shape = *shape;
+    memcpy(side.shape.size, shape->size, sizeof shape->size);
     return side;
 }
 

@@ -17,6 +17,9 @@ class Arguments(Case):
             for command in COMMANDS:
                 self.assertIn(command, self.spgen(*words).stdout)
 
+    def test_export_points_to_the_python_package(self):
+        self.assertIn("Python package", self.spgen("export", "net.py:example", status=2).stderr)
+
     def test_each_command_has_its_own_help(self):
         self.assertIn("--reference", self.spgen("check", "--help").stdout)
         self.assertNotIn("--reference", self.spgen("help", "run").stdout)

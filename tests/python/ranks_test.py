@@ -31,6 +31,15 @@ class Ranks(Case):
         losses = [y.square().sum() for y in (self.model(self.x)["y"], self.module(self.x))]
         self.assert_gradients(*losses, tensors)
 
+    def test_a_traced_module_draws_the_first_ranks_noise(self):
+        self.module.register_forward_pre_hook(lambda _, args: args[0] + torch.randn_like(args[0]))
+        fast = spgen.compile(self.module)
+        torch.manual_seed(RANK)
+        got = fast(self.x)
+        torch.manual_seed(0)
+        self.assert_close(got, self.module(self.x))
+        self.assertEqual(spgen.stats(fast)["flops"], 2 * 4 * 8 * (27 * 8 + 8 * 3))
+
     def test_a_stream(self):
         module, inputs = Echo().to(DEVICE), (random(1, 2, 5, 6), random(2))
         model = spgen.Model(ECHO, module)

@@ -8,6 +8,7 @@ from typing import Any
 from spgen.tracing import layout as layouts
 from spgen.tracing.builder import Builder, Value
 from spgen.tracing.graph import Node
+from spgen.tracing.layers import Layer
 from spgen.tracing.layout import Axis, Digit, Layout, size_of, whole
 from spgen.tracing.ops.table import across, along, translates
 
@@ -57,10 +58,8 @@ def _query_layout(node: Node, q: Value, key_mask: Value | None) -> tuple[Layout,
     run = node["causal_run"]
     if run > 1 and layout[letters[0]][0].unit != run:
         layout, letters = layouts.without(layout, [tokens]), ""
-        for wish, digit in (
-            ("T", Digit(tokens, run, q.shape[tokens] // run)),
-            ("S", Digit(tokens, 1, run)),
-        ):
+        frames = Digit(tokens, run, q.shape[tokens] // run)
+        for wish, digit in ("T", frames), ("S", Digit(tokens, 1, run)):
             letters += layouts.free_letter(layout, wish)
             layout[letters[-1]] = (digit,)
     room = layouts.MAX_AXES - bool(node["bias"])
@@ -111,7 +110,7 @@ def _attention(b: Builder, node: Node) -> Value:
     key_tokens = _key_tokens(node, k, layout, letters)
     kv_heads, pair = _shared_heads(b, heads, [k, v])
 
-    def arranged(x: Value, optional: Layout, needed: Layout) -> Any:
+    def arranged(x: Value, optional: Layout, needed: Layout) -> Layer:
         x, own = b.as_operand(x, optional | needed)
         return b.conform(x, own | needed)
 
