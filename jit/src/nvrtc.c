@@ -198,9 +198,10 @@ sp_status sp_find_nvrtc(sp_compiler **compiler, const char *arch) {
         return sp_fail(SP_ERROR_FILE, "cannot open NVRTC (%s); name its library in SPGEN_NVRTC",
                        dlerror());
     identify(&found, library);
-    *compiler = malloc(sizeof found);
-    if (!*compiler)
+    Nvrtc *kept = malloc(sizeof *kept);
+    if (!kept)
         return sp_fail_memory();
-    memcpy(*compiler, &found, sizeof found);
+    *kept = found;
+    *compiler = &kept->base;
     return SP_OK;
 }

@@ -32,7 +32,7 @@ class Wheel(unittest.TestCase):
     def setUpClass(cls):
         cls.folder = Path(tempfile.mkdtemp(prefix="spgen-"))
         cls.addClassCleanup(shutil.rmtree, cls.folder)
-        venv.create(cls.folder / "env")
+        venv.create(cls.folder / "env", symlinks=True)
         cls.python, cls.spgen = (cls.folder / "env/bin" / name for name in ("python", "spgen"))
         (packages,) = (cls.folder / "env").glob("lib/*/site-packages")
         pip = [sys.executable, "-m", "pip", "--python", cls.python]
