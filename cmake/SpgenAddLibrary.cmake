@@ -1,6 +1,7 @@
 # spgen_add_library(TARGET SPEC file
 #                   [RANKS n] [CHUNK_DIM axis] [DTYPE type] [NAME name] [ARCH sm_NN] [GEMM who]
-#                   [DEFINES name=value ...] [BACKWARD] [FREEZE path ...] [SIMULATOR] [SHARED])
+#                   [DEFINES name=value ...] [BACKWARD] [FREEZE path ...] [TUNING table]
+#                   [SIMULATOR] [SHARED])
 #
 # A library of the code generated from a spec. What links it gets NAME.h and the runtime.
 
@@ -131,7 +132,7 @@ endfunction()
 # Sets `options`, for the command line, from the arguments of spgen_add_library().
 function(_spgen_options)
   set(options "")
-  foreach(key IN ITEMS RANKS CHUNK_DIM DTYPE ARCH GEMM)
+  foreach(key IN ITEMS RANKS CHUNK_DIM DTYPE ARCH GEMM TUNING)
     if(DEFINED arg_${key})
       string(TOLOWER "${key}" option)
       string(REPLACE "_" "-" option "${option}")
@@ -159,7 +160,7 @@ endfunction()
 
 function(spgen_add_library target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "BACKWARD;SIMULATOR;SHARED"
-    "SPEC;RANKS;CHUNK_DIM;DTYPE;NAME;ARCH;GEMM" "DEFINES;FREEZE")
+    "SPEC;RANKS;CHUNK_DIM;DTYPE;NAME;ARCH;GEMM;TUNING" "DEFINES;FREEZE")
   if(NOT arg_SPEC OR arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "spgen_add_library(${target}) needs SPEC, and takes only known keywords: "
       "${arg_UNPARSED_ARGUMENTS}")
@@ -173,6 +174,9 @@ function(spgen_add_library target)
 
   cmake_path(ABSOLUTE_PATH arg_SPEC NORMALIZE OUTPUT_VARIABLE spec)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${target}.spgen")
+  if(DEFINED arg_TUNING)
+    cmake_path(ABSOLUTE_PATH arg_TUNING NORMALIZE)
+  endif()
   _spgen_find_tool()
   _spgen_options()
   set(name "${arg_NAME}")

@@ -23,9 +23,10 @@ add_custom_command(OUTPUT templates.c
   VERBATIM)
 
 # Of the runtime it takes only the declarations of a program's tables.
-folder_sources(sources plan render kernels lower place schedule pipeline program emit)
+folder_sources(sources plan render kernels lower place schedule pipeline program emit trial)
 add_library(spgen_planner STATIC ${sources} "${CMAKE_CURRENT_BINARY_DIR}/templates.c")
-target_include_directories(spgen_planner PUBLIC "${PROJECT_SOURCE_DIR}/runtime/include")
+target_include_directories(spgen_planner PUBLIC
+  "${CMAKE_CURRENT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/runtime/include")
 target_link_libraries(spgen_planner PUBLIC spgen_graph m)
 
 folder_sources(sources report)
@@ -43,10 +44,11 @@ add_custom_command(OUTPUT version.c
   DEPENDS ${versioned} library/version.cmake
   VERBATIM)
 
-add_library(spgen_generator STATIC library/generator.c "${CMAKE_CURRENT_BINARY_DIR}/version.c")
+add_library(spgen_generator STATIC library/generator.c library/tuning_file.c
+  "${CMAKE_CURRENT_BINARY_DIR}/version.c")
 target_include_directories(spgen_generator PUBLIC
   "${CMAKE_CURRENT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/runtime/include")
-target_link_libraries(spgen_generator PRIVATE spgen_spec spgen_planner)
+target_link_libraries(spgen_generator PRIVATE spgen_spec spgen_planner Jansson::Jansson)
 
 # For other programs: all of that as one object, in which only the names of its header are global.
 set(parts spgen_generator spgen_spec spgen_planner spgen_graph spgen_base)

@@ -13,7 +13,8 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS "${runtime}/include/*.h" "${runtime}
 add_custom_command(OUTPUT headers.c
   COMMAND "${CMAKE_COMMAND}" "-DRUNTIME=${runtime}" -DOUTPUT=headers.c
     -P "${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake"
-  DEPENDS ${headers} embed.cmake "${runtime}/src/device/kernels.cu"
+  DEPENDS ${headers} embed.cmake src/trial_kernels.cu src/trial_kernels.h
+    "${runtime}/src/device/kernels.cu"
     "${runtime}/src/device/kernels.h" "${runtime}/src/transport.h"
   VERBATIM)
 
@@ -30,8 +31,8 @@ use_own_headers(spgen_jit_common)
 target_link_libraries(spgen_jit_common INTERFACE spgen_files ${CMAKE_DL_LIBS})
 
 function(add_jit name runtime_library)
-  add_library(${name} STATIC src/jit.c src/model.c src/nvrtc.c src/own_kernels.c src/workload.c
-    $<TARGET_OBJECTS:spgen_jit_common>)
+  add_library(${name} STATIC src/jit.c src/model.c src/nvrtc.c src/own_kernels.c src/trial.c
+    src/trust.c src/workload.c $<TARGET_OBJECTS:spgen_jit_common>)
   use_own_headers(${name})
   target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
   target_link_libraries(${name} PUBLIC spgen_generator_sealed ${runtime_library} ${CMAKE_DL_LIBS})

@@ -3,16 +3,6 @@
 
 #include "runner/runner.h"
 
-static int ascending(const void *a, const void *b) {
-    double first = *(const double *)a, second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
-static double median(double *values, int count) {
-    qsort(values, (size_t)count, sizeof *values, ascending);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 static double time_pass(Runner *runner, cudaGraphExec_t graph) {
     cudaEvent_t start = NULL, stop = NULL;
     must_cuda(cudaEventCreate(&start));

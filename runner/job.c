@@ -51,6 +51,7 @@ static sp_generator_options read_spec(char **words) {
         .arch = text_of(words, "arch"),
         .wide_offsets = number_of(words, "wide_offsets"),
         .generated_gemm = number_of(words, "generated_gemm"),
+        .tuning = text_of(words, "tuning"),
     };
 }
 
@@ -65,6 +66,10 @@ Job job_read(char **words) {
         .outputs = text_of(words, "outputs"),
         .stats = text_of(words, "stats"),
         .timings = text_of(words, "timings"),
+        .trials = text_of(words, "trials"),
+        .first_trial = number_of(words, "first_trial"),
+        .first_candidate = number_of(words, "first_candidate"),
+        .seconds = number_of(words, "seconds"),
         .ranks = number_of(words, "ranks"),
         .warmup = number_of(words, "warmup"),
         .repeat = number_of(words, "repeat"),
@@ -73,7 +78,7 @@ Job job_read(char **words) {
         .graph = number_of(words, "graph"),
     };
     bool has_task = job.timings ? job.repeat > 0 : job.outputs && job.stats;
-    if (!job.compile && (!job.inputs || !has_task))
+    if (!job.compile && !job.trials && (!job.inputs || !has_task))
         die("this program is started by spgen run, check and bench");
     return job;
 }

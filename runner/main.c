@@ -48,6 +48,19 @@ static void compile(const Job *job) {
     sp_jit_destroy(jit);
 }
 
+static void tune(const Job *job) {
+    sp_jit *jit = open_jit(job, NULL);
+    sp_generated *generated = generate(job);
+    run_trials(job, jit, generated);
+    sp_generated_destroy(generated);
+    sp_jit_destroy(jit);
+}
+
+static void warn(const char *warning) {
+    if (warning)
+        (void)fprintf(stderr, "warning: %s\n", warning);
+}
+
 static void open_weights(Runner *runner) {
     const Job *job = &runner->job;
     size_t count = 0;
@@ -74,8 +87,9 @@ static void start(Runner *runner) {
     runner->rank = sp_comm_rank(runner->comm);
     open_weights(runner);
     sp_jit *jit = open_jit(job, NULL);
-    runner->generated = generate(job);
-    must(sp_jit_load(jit, runner->generated));
+    must(sp_jit_plan_together(&runner->generated, jit, &job->spec, runner->comm));
+    warn(sp_jit_warning(jit));
+    warn(sp_generated_warning(runner->generated));
     sp_jit_destroy(jit);
     runner->program = sp_generated_program(runner->generated);
     runner->signature = sp_program_signature(runner->program);
@@ -108,6 +122,8 @@ int main(int count, char **words) {
     Runner runner = {.job = job_read(words + 1)};
     if (runner.job.compile)
         compile(&runner.job);
+    else if (runner.job.trials)
+        tune(&runner.job);
     else
         run(&runner);
     job_free(&runner.job);

@@ -4,7 +4,7 @@
  *
  *   text=FILE     the spec, in UTF-8         spec=PATH    where its `include` starts
  *   define=  dtype=  mesh=  chunk_dim=  name=  backward=  freeze=  probe=  arch=  wide_offsets=
- *   generated_gemm=                          as in sp_generator_options; lists repeat their word
+ *   generated_gemm=  tuning=                 as in sp_generator_options; lists repeat their word
  *   scratch=FOLDER                           for the compiler's files
  *   compile=ARCH  only fill the cache; ARCH is empty for the simulator
  *   inputs=FILE   whole tensors, in the ports' dtypes
@@ -12,6 +12,8 @@
  *   outputs=FILE  stats=FILE                 to write, after one pass
  *   timings=FILE  warmup=N  repeat=N         to write, after timing many
  *   ranks=N       whole=0|1  graph=0|1       patience=SECONDS, for a silent peer
+ *   trials=FILE   first_trial=N  first_candidate=N  seconds=N
+ *                 only hold the trials from there on, alone; patience is then for a candidate
  *
  * With the one argument RUNNER_PROBE, it prints the GPU as "90 NVIDIA H200", or why there is none.
  */
@@ -19,6 +21,21 @@
 #define SPGEN_RUNNER_PROTOCOL_H
 
 #define RUNNER_PROBE "probe"
+
+/* A line of the trials' log has the numbers of a trial and a candidate, an event, a number in
+ * hexadecimal, and a message. */
+typedef enum {
+    TRIAL_UNTRIED,
+    TRIAL_BEGUN,
+    TRIAL_READY,    /* the reference has run, for the others to be compared with */
+    TRIAL_TIMED,    /* the number is in seconds */
+    TRIAL_UNTOLD,   /* it agrees, but only on zeros and on what is not finite */
+    TRIAL_DIFFERED, /* by that share of the largest value */
+    TRIAL_FAILED
+} TrialEvent;
+
+/* The exit status after a failure that has left the device unusable. */
+enum { RUNNER_WRECKED = 4 };
 
 /* Starts a line that is meant for spgen's status line. */
 #define RUNNER_PROGRESS "spgen-progress "

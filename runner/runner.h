@@ -8,9 +8,10 @@
 /* See protocol.h. Absent text is NULL. */
 typedef struct {
     sp_generator_options spec;
-    const char *scratch, *compile, *inputs, *prefix, *outputs, *stats, *timings;
+    const char *scratch, *compile, *inputs, *prefix, *outputs, *stats, *timings, *trials;
     const char **weights; /* ends with NULL */
     int ranks, warmup, repeat, patience;
+    int first_trial, first_candidate, seconds;
     bool whole, graph;
 } Job;
 
@@ -46,6 +47,7 @@ void must(sp_status status);
 void must_cuda(cudaError_t error);
 void *allocate(size_t count, size_t size);
 void report_progress(const Runner *runner, const char *unit, int done, int total);
+double median(double *values, int count); /* sorts them */
 void write_json(json_t *value, const char *path);
 
 /* ranks_mpi.c or ranks_fork.c: messages between hosts, apart from the model's own. */
@@ -78,5 +80,8 @@ void run_pass(Runner *runner);
 
 /* bench.c */
 void run_bench(Runner *runner);
+
+/* tune.c */
+void run_trials(const Job *job, sp_jit *jit, sp_generated *generated);
 
 #endif

@@ -41,6 +41,16 @@ void report_progress(const Runner *runner, const char *unit, int done, int total
         (void)fprintf(stderr, RUNNER_PROGRESS "%s %d of %d\n", unit, done + 1, total);
 }
 
+static int ascending(const void *a, const void *b) {
+    double first = *(const double *)a, second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+double median(double *values, int count) {
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
 void write_json(json_t *value, const char *path) {
     FILE *file = fopen(path, "w");
     if (!file || json_dumpf(value, file, JSON_INDENT(2)) != 0 || fputc('\n', file) == EOF ||

@@ -8,5 +8,6 @@ void command_plan(Session *session);
 void command_run(Session *session);
 void command_check(Session *session);
 void command_bench(Session *session);
+void command_tune(Session *session);
 
 #endif

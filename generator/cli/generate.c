@@ -66,6 +66,8 @@ static void generate(Context *cx, void *data) {
                            : status == SP_ERROR_MEMORY ? FAILURE_MEMORY
                                                        : FAILURE_INTERNAL,
                            format(cx, "%s", sp_generated_error(job->result)));
+    if (sp_generated_warning(job->result))
+        session_warn(job->session, "%s", sp_generated_warning(job->result));
     if (!options->validate_only)
         write_sources(job, header, source);
 }

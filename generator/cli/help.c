@@ -40,7 +40,7 @@ const char *options_help(Context *cx, const Options *options) {
     else
         add_overview(&text);
     add_options(&text, options->command);
-    text_add(&text, "\nExit status: 0 done, 1 check found a difference, 2 bad spec, file or\n"
-                    "arguments, 3 the build or the run failed.\n");
+    text_add(&text, "\nExit status: 0 done, 1 check or tune found a difference, 2 bad spec, file\n"
+                    "or arguments, 3 the build or the run failed.\n");
     return text_string(&text);
 }

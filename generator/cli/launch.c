@@ -13,6 +13,8 @@
 /* The simulator may rightly keep a peer waiting for hours. */
 enum { SIM_PATIENCE_SECONDS = 24 * 3600 };
 
+enum { CANDIDATE_PATIENCE_SECONDS = 30, SIM_CANDIDATE_PATIENCE_SECONDS = 600 };
+
 /* Open MPI reads these, and other MPIs ignore them; the user's own settings win. */
 static const char *const mpi_defaults[] = {
     "OMPI_ALLOW_RUN_AS_ROOT=1",
@@ -78,6 +80,14 @@ static const char *absolute(Context *cx, const char *path) {
     return *path == '/' || !getcwd(here, sizeof here) ? path : path_join(cx, here, path);
 }
 
+/* As the spec has them; the runner would otherwise factor their number anew. */
+static const char *asked_ranks(const Model *model) {
+    const Parallel *asked = &model->graph->parallel;
+    return asked->count_count == 2
+               ? format(model->graph->cx, "%dx%d", asked->counts[0], asked->counts[1])
+               : NULL;
+}
+
 /* The runner plans the spec again. It gets a copy, since the original may have been a pipe. */
 static StringList describe_spec(const Launcher *launcher, const Model *model) {
     Context *cx = launcher->session->cx;
@@ -90,7 +100,7 @@ static StringList describe_spec(const Launcher *launcher, const Model *model) {
     add_text(cx, &process, "spec", absolute(cx, options->spec_path));
     add_texts(cx, &process, "define", &spec->defines);
     add_text(cx, &process, "dtype", spec->dtype);
-    add_text(cx, &process, "mesh", spec->ranks);
+    add_text(cx, &process, "mesh", spec->ranks ? spec->ranks : asked_ranks(model));
     add_text(cx, &process, "chunk_dim", spec->chunk_dim);
     add_text(cx, &process, "name", model->graph->name);
     add_number(cx, &process, "backward", spec->backward);
@@ -100,6 +110,7 @@ static StringList describe_spec(const Launcher *launcher, const Model *model) {
     add_number(cx, &process, "wide_offsets", options->wide_offsets);
     add_number(cx, &process, "generated_gemm",
                options->gemm && !strcmp(options->gemm, "generated"));
+    add_text(cx, &process, "tuning", options->tuning ? absolute(cx, options->tuning) : NULL);
     add_text(cx, &process, "scratch", launcher->scratch->folder);
     return process.words;
 }
@@ -153,16 +164,43 @@ static void start(const Launcher *launcher, const Model *model, const Process *p
         session_fail(launcher->session, "the run of %s %s", model->graph->name, ending);
 }
 
+static void choose_target(Launcher *launcher, Model *model) {
+    Session *session = launcher->session;
+    launcher->target = target_choose(session);
+    if (launcher->target.arch && !session->options.arch) {
+        session->options.arch = launcher->target.arch;
+        *model = model_plan(session, &session->options.spec);
+    }
+}
+
 Launcher launcher_open(Session *session, Model *model, const sp_tensor_file *given,
                        bool may_invent) {
     Launcher launcher = {.session = session, .scratch = scratch_open(session)};
     launcher.feed = tensors_feed(launcher.scratch, model, given, may_invent);
-    launcher.target = target_choose(session);
-    if (launcher.target.arch && !session->options.arch) {
-        session->options.arch = launcher.target.arch;
-        *model = model_plan(session, &session->options.spec);
-    }
+    choose_target(&launcher, model);
     return launcher;
+}
+
+Launcher launcher_open_unfed(Session *session, Model *model) {
+    Launcher launcher = {.session = session, .scratch = scratch_open(session)};
+    choose_target(&launcher, model);
+    return launcher;
+}
+
+const char *launch_trials(const Launcher *launcher, const Model *model, const char *log, int trial,
+                          int candidate, int seconds) {
+    Context *cx = launcher->session->cx;
+    int timeout = launcher->session->options.timeout;
+    int usual = launcher->target.arch ? CANDIDATE_PATIENCE_SECONDS : SIM_CANDIDATE_PATIENCE_SECONDS;
+    Process process = {.activity = "tuning"};
+    StringList spec = describe_spec(launcher, model);
+    add_runner(launcher, &process, &spec);
+    add_text(cx, &process, "trials", log);
+    add_number(cx, &process, "first_trial", trial);
+    add_number(cx, &process, "first_candidate", candidate);
+    add_number(cx, &process, "seconds", seconds);
+    add_number(cx, &process, "patience", timeout ? timeout : usual);
+    return process_run(launcher->session, &process);
 }
 
 Results launch_pass(const Launcher *launcher, const Model *model) {

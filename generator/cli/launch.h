@@ -23,6 +23,14 @@ typedef struct {
 Launcher launcher_open(Session *session, Model *model, const sp_tensor_file *given,
                        bool may_invent);
 
+/* The same for launch_trials(), which needs no tensors. */
+Launcher launcher_open_unfed(Session *session, Model *model);
+
+/* Holds trials from one candidate on, and logs them; see runner/protocol.h. NULL if the runner got
+ * to the end of them or of the time, or else how it ended. */
+const char *launch_trials(const Launcher *launcher, const Model *model, const char *log, int trial,
+                          int candidate, int seconds);
+
 Results launch_pass(const Launcher *launcher, const Model *model);
 
 /* The path of the timings, as JSON. */

@@ -17,7 +17,8 @@ static void command_schema(Session *session) {
 
 static void dispatch(Context *cx, void *data) {
     static void (*const commands[COMMAND_COUNT])(Session *) = {
-        command_generate, command_plan, command_run, command_check, command_bench, command_schema};
+        command_generate, command_plan, command_run,   command_check,
+        command_bench,    command_tune, command_schema};
     Invocation *invocation = data;
     Session *session = &invocation->session;
     session->options = options_parse(cx, invocation->count, invocation->words);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "library/tuning_file.h"
+
 Model model_load(Session *session, const SpecOptions *spec) {
     Context *cx = session->cx;
     Model model = {.options = *spec};
@@ -27,6 +29,9 @@ Model model_plan(Session *session, const SpecOptions *spec) {
     choices.wide_offsets = options->wide_offsets;
     choices.generated_gemm = wants_generated_gemm(options);
     Model model = model_load(session, spec);
+    choices.tuning = tuning_read(session->cx, options->tuning);
+    if (choices.tuning)
+        PUSH(session->cx, model.report.files, choices.tuning->path);
     model.plan = plan_build(model.graph, &choices);
     return model;
 }
@@ -53,5 +58,6 @@ sp_generator_options generator_options(Session *session, const SpecOptions *spec
                                   .exported = spec->exported,
                                   .arch = options->arch,
                                   .wide_offsets = options->wide_offsets,
-                                  .generated_gemm = wants_generated_gemm(options)};
+                                  .generated_gemm = wants_generated_gemm(options),
+                                  .tuning = options->tuning};
 }

@@ -6,6 +6,7 @@ const CommandInfo command_table[COMMAND_COUNT] = {
     {"run", "run SPEC --weights W --input I --output O", "Build, run and write the outputs."},
     {"check", "check SPEC [--weights W --reference R]", "Compare with R, or with one rank."},
     {"bench", "bench SPEC", "Time the model and each of its steps."},
+    {"tune", "tune SPEC -o TABLE", "Test and time kernels for each layer, for --tuning."},
     {"schema", "schema", "Print the JSON Schema of specs."},
 };
 
@@ -15,9 +16,10 @@ enum {
     RUN = 1 << COMMAND_RUN,
     CHECK = 1 << COMMAND_CHECK,
     BENCH = 1 << COMMAND_BENCH,
+    TUNE = 1 << COMMAND_TUNE,
     SCHEMA = 1 << COMMAND_SCHEMA,
     LAUNCHING = RUN | CHECK | BENCH,
-    PLANNING = GENERATE | PLAN | LAUNCHING,
+    PLANNING = GENERATE | PLAN | LAUNCHING | TUNE,
     ALL = PLANNING | SCHEMA,
 };
 
@@ -35,7 +37,7 @@ const Option option_table[] = {
     {"--list-outputs", NULL, FLAG(list_outputs), GENERATE, "print their paths; write nothing"},
     {"--validate-only", NULL, FLAG(validate_only), GENERATE, "report errors; write nothing"},
 
-    {"--json", NULL, FLAG(json), PLAN | CHECK | BENCH, "print JSON"},
+    {"--json", NULL, FLAG(json), PLAN | CHECK | BENCH | TUNE, "print JSON"},
     {"--svg", NULL, FLAG(svg), PLAN, "print a picture of the shards and exchanges"},
     {"--dump", NULL, TEXT(dump, "PASS"), PLAN, "print the planner's state after that pass"},
     {"--output", "-o", TEXT(output, "FILE"), PLAN | SCHEMA, "write to FILE instead of printing"},
@@ -57,10 +59,14 @@ const Option option_table[] = {
     {"--warmup", NULL, COUNT(warmup, "N"), BENCH, "passes before timing (default 3)"},
     {"--repeat", NULL, COUNT(repeat, "N"), BENCH, "timed passes (default 10)"},
     {"--seed", NULL, COUNT(seed, "N"), CHECK | BENCH, "for weights and inputs that are not given"},
-    {"--on", NULL, TEXT(on, "gpu|sim"), LAUNCHING, "default: the GPU, where there is one"},
+    {"--on", NULL, TEXT(on, "gpu|sim"), LAUNCHING | TUNE, "default: the GPU, where there is one"},
     {"--whole", NULL, FLAG(whole), RUN | CHECK, "pass a streamed model its input in one call"},
     {"--graph", NULL, FLAG(graph), LAUNCHING, "capture each call in a CUDA graph"},
     {"--timeout", NULL, COUNT(timeout, "SECONDS"), LAUNCHING, "stop a run that takes longer"},
+
+    {"--output", "-o", TEXT(output, "TABLE"), TUNE, "the file to write"},
+    {"--budget", NULL, COUNT(budget, "SECONDS"), TUNE, "start no more after this (default 300)"},
+    {"--timeout", NULL, COUNT(timeout, "SECONDS"), TUNE, "reject a candidate that takes longer"},
 
     {"--define", "-D", TEXTS(spec.defines, "NAME=VALUE"), PLANNING, "set a param; repeatable"},
     {"--ranks", NULL, TEXT(spec.ranks, "N"), PLANNING, "the rank count, or a mesh such as 2x4"},
@@ -74,6 +80,7 @@ const Option option_table[] = {
     {"--arch", NULL, TEXT(arch, "sm_80|sm_86|sm_89|sm_90|sm_90a|sm_100|sm_120"), PLANNING,
      "choose tiles for this GPU (default: fit all)"},
     {"--gemm", NULL, TEXT(gemm, "cublaslt|generated"), PLANNING, "who runs large linear layers"},
+    {"--tuning", NULL, TEXT(tuning, "TABLE"), PLANNING & ~TUNE, "follow a table from spgen tune"},
     {"--wide-offsets", NULL, FLAG(wide_offsets), PLANNING, "use 64-bit offsets everywhere"},
 
     {"--help", "-h", FLAG(help), ALL, "print this"},

@@ -138,7 +138,8 @@ static void check_combination(const Parser *parser) {
     require(parser, options->spec_path || command == COMMAND_SCHEMA, "no spec is given");
     require(parser, options->output || options->validate_only || command != COMMAND_GENERATE,
             "no folder is given with -o");
-    require(parser, options->output || command != COMMAND_RUN, "no file is given with --output");
+    require(parser, options->output || (command != COMMAND_RUN && command != COMMAND_TUNE),
+            "no file is given with --output");
     require(parser, options->inputs.count || command != COMMAND_RUN,
             "no file is given with --input");
     require(parser, !options->list_outputs || !options->validate_only,
@@ -153,7 +154,8 @@ static void check_combination(const Parser *parser) {
 }
 
 Options options_parse(Context *cx, int count, char **words) {
-    Options options = {.tolerance = -1, .worst_tolerance = -1, .warmup = 3, .repeat = 10};
+    Options options = {
+        .tolerance = -1, .worst_tolerance = -1, .warmup = 3, .repeat = 10, .budget = 300};
     Parser parser = {cx, &options, words, words + count};
     parse_command(&parser);
     for (bool only_operands = false; parser.next < parser.end;) {

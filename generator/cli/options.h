@@ -10,6 +10,7 @@ typedef enum {
     COMMAND_RUN,
     COMMAND_CHECK,
     COMMAND_BENCH,
+    COMMAND_TUNE,
     COMMAND_SCHEMA,
     COMMAND_COUNT
 } Command;
@@ -21,7 +22,7 @@ typedef struct {
     const char *spec_path, *output;
 
     SpecOptions spec;
-    const char *arch, *gemm, *dump;
+    const char *arch, *gemm, *tuning, *dump;
     bool wide_offsets;
 
     const char *depfile, *depfile_reader;
@@ -35,7 +36,7 @@ typedef struct {
     bool whole, graph;
     int seed, timeout;
     double tolerance, worst_tolerance; /* negative: that of the dtype */
-    int warmup, repeat;
+    int warmup, repeat, budget;
 } Options;
 
 typedef enum { OPTION_FLAG, OPTION_TEXT, OPTION_LIST, OPTION_COUNT, OPTION_NUMBER } OptionKind;

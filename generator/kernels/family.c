@@ -1,5 +1,6 @@
 /* The table of families, and which of them gets a task. */
 #include "kernels/kernel.h"
+#include "kernels/tuning.h"
 
 /* The most particular come first. */
 #define FAMILIES(X)                                                                                \
@@ -32,15 +33,19 @@ static const Family *first_that_applies(const Plan *plan, const Task *task, int 
     fail(plan->cx, INTERNAL_ERROR ": no family of kernels takes '%s'", task_label(task));
 }
 
-const Family *task_family(const Plan *plan, Task *task) {
-    if (!task->family)
-        task->family = first_that_applies(plan, task, 0);
+const Family *task_family(Plan *plan, Task *task) {
+    if (!task->family) {
+        name_for_tuning(plan, task);
+        task->family = tuned_family(plan, task, first_that_applies(plan, task, 0));
+    }
     return task->family;
 }
 
 void tile_task(Plan *plan, Task *task) {
     while (!task_family(plan, task)->tile(plan, task))
-        task->family = first_that_applies(plan, task, number_of(task->family) + 1);
+        task->family =
+            tuned_family(plan, task, first_that_applies(plan, task, number_of(task->family) + 1));
+    take_tuned_tiling(plan, task);
 }
 
 static void check_launch_limits(const Plan *plan, const Task *task) {
@@ -66,4 +71,5 @@ void tile_tasks(Plan *plan) {
     for (int i = 0; i < COUNT_OF(families); i++)
         if (families[i]->conclude && taken[i])
             families[i]->conclude(plan, offered[i], taken[i]);
+    review_tuning(plan);
 }

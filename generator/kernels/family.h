@@ -24,7 +24,16 @@ typedef struct {
     const char *tiles;     /* such as "256 x 96 tile, 3 stages"; may be empty */
     double flops_per_byte; /* for each byte that a full tile copies to shared memory, or 0 */
     double seconds;        /* that the largest launch takes on an H100, or 0 if that is not known */
+    double memory_share;   /* of the memory's speed that its kernel reaches, or 0 likewise */
 } Assessment;
+
+/* A way to tile a task. Costs only rank the offers of one family. */
+typedef struct {
+    Tiling tiling;
+    double cost;
+} Offer;
+
+typedef LIST(Offer) Offers;
 
 /* A product that the runtime hands to a library. */
 typedef struct {
@@ -35,6 +44,11 @@ typedef struct {
 struct Family {
     const char *name;
     const char *header; /* optional: that its kernels need, such as "spgen/hopper.h" */
+
+    /* Optional: the family on mma.sync that can take any task of this one, and that its kernels are
+     * tested against; and whether both add up their products in the same order. */
+    const Family *reference;
+    bool sums_as_reference;
 
     /* On whole shapes, before fusion. The first family that applies gets the task. */
     bool (*applies)(const Plan *plan, const Task *task);
@@ -56,6 +70,10 @@ struct Family {
      * then be able to read the weights as they were packed. */
     bool (*tile)(Plan *plan, Task *task);
 
+    /* Optional: the best tiling of each size that a tiled task could have, for `spgen tune`. They
+     * must all sum in one order. */
+    Offers (*offer)(const Plan *plan, const Task *task);
+
     /* Optional: after all tasks are tiled, of which it was offered some and has taken some. */
     void (*conclude)(Plan *plan, int offered, int taken);
 
@@ -68,7 +86,7 @@ struct Family {
     const char *(*write)(Kernel *kernel);
 };
 
-const Family *task_family(const Plan *plan, Task *task);
+const Family *task_family(Plan *plan, Task *task);
 
 void tile_task(Plan *plan, Task *task);
 void tile_tasks(Plan *plan);

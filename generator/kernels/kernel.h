@@ -20,8 +20,15 @@ enum {
     MAX_POSITIONS = INT32_MAX - (1 << 24) /* coordinates are ints, and tiles overhang the end */
 };
 
+/* Costs are in nanoseconds on an H100, fitted to measured steps; see docs/performance.md. */
+static const double LAUNCH_TIME = 4000;
+
 /* tiles.c */
 int64_t tiling_blocks(const Task *task, const Tiling *tiling, const Extents *extents);
+
+/* How many blocks' times a launch takes, if `at_once` run side by side. A last wave that is not
+ * full counts as a full one by the share `whole`, and by its own size for the rest. */
+double tiling_waves(int64_t blocks, int at_once, double whole);
 
 /* Shares `rows` among the variables in `vars`, as powers of two. Returns the least cost. */
 typedef double TileCost(const Task *task, const Tiling *tiling, const Extents *extents,
@@ -41,6 +48,9 @@ void tile_tensor_core_stores(Tiling *tiling, Warps warps, int columns);
 
 /* The rows from one plane of shared memory to the next, if `planes` of them are copied at once. */
 int plane_pitch(int rows, int planes);
+
+/* How many tensors as large as its result the task's epilogue reads. */
+int count_epilogue_loads(const Task *task);
 
 /* For Family.takes_epilogue, where no block has a whole row. */
 bool has_no_row_sum(const Plan *plan, const Task *task, const Task *map);

@@ -15,6 +15,11 @@ int64_t tiling_blocks(const Task *task, const Tiling *tiling, const Extents *ext
     return blocks * (tiling->flat_tile ? ceil_div(flattened, tiling->flat_tile) : 1);
 }
 
+double tiling_waves(int64_t blocks, int at_once, double whole) {
+    double waves = (double)blocks / at_once;
+    return whole * ceil(waves) + (1 - whole) * waves;
+}
+
 typedef struct {
     const Task *task;
     const Extents *extents;
@@ -72,6 +77,17 @@ void tile_tensor_core_stores(Tiling *tiling, Warps warps, int columns) {
 /* Eight threads copy 8 / planes rows of each plane; this pitch spreads them over the banks. */
 int plane_pitch(int rows, int planes) {
     return rows + (int)floor_mod(8 / planes - rows, 8);
+}
+
+int count_epilogue_loads(const Task *task) {
+    int loads = 0;
+    FOR_EACH (read, task->reads) {
+        bool multiplied = *read == task->node.operands[0] || *read == task->node.operands[1];
+        Vars vars = access_vars(*read);
+        loads += !multiplied && has_var(vars, task->channel) &&
+                 has_var(vars, last_var(task_row_vars(task)));
+    }
+    return loads;
 }
 
 bool has_no_row_sum(const Plan *plan, const Task *task, const Task *map) {

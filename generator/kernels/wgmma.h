@@ -9,6 +9,9 @@
 
 #include "kernels/kernel.h"
 
+/* Their references. */
+extern const Family contract_family, correlate_family, attend_family;
+
 enum { WARPGROUP = 4 * WARP, PRODUCT_ROWS = 64, PRODUCT_DEPTH = 16 };
 
 static const double WGMMA_LAUNCH_TIME = 3000;

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "emit/emit.h"
+#include "library/tuning_file.h"
 #include "pipeline/pipeline.h"
 #include "spec/spec.h"
+#include "trial/trial.h"
 
 struct sp_generated {
     Context *cx;
@@ -15,12 +17,15 @@ struct sp_generated {
     Program *program;
     sp_kernel_source *kernels;
     Sources sources;
+    Trials *trials;
 };
 
 typedef struct {
     sp_generated *result;
     const sp_generator_options *options;
     int index;
+    bool others;
+    sp_trial *trial;
 } Job;
 
 static sp_status attempt(void (*body)(Context *, void *), Job job) {
@@ -76,6 +81,9 @@ static void generate(Context *cx, void *data) {
     PlanOptions choices = plan_options_for(cx, job->options->arch);
     choices.wide_offsets = job->options->wide_offsets;
     choices.generated_gemm = job->options->generated_gemm;
+    choices.tuning = tuning_read(cx, job->options->tuning);
+    if (choices.tuning)
+        PUSH(cx, result->report.files, choices.tuning->path);
     Program *program = program_build(plan_build(graph, &choices));
     result->kernels = NEW_ARRAY(cx, sp_kernel_source, program->kernels.count);
     for (int i = 0; i < program->kernels.count; i++) {
@@ -98,7 +106,7 @@ sp_status sp_generate(sp_generated **result, const sp_generator_options *options
         return SP_ERROR_MEMORY;
     }
     (*result)->cx = cx;
-    return attempt(generate, (Job){*result, options, 0});
+    return attempt(generate, (Job){*result, .options = options});
 }
 
 void sp_generated_destroy(sp_generated *result) {
@@ -120,6 +128,10 @@ const char *sp_generated_file(const sp_generated *result, int index) {
     return result && index >= 0 && index < result->report.files.count
                ? result->report.files.items[index]
                : NULL;
+}
+
+const char *sp_generated_warning(const sp_generated *result) {
+    return result && result->program ? result->program->plan->warning : NULL;
 }
 
 const sp_program *sp_generated_program(const sp_generated *result) {
@@ -147,7 +159,7 @@ sp_status sp_generated_kernel(sp_generated *result, int index, bool with_source,
         return SP_ERROR_ARGUMENT;
     bool exists = index >= 0 && index < sp_generated_kernel_count(result);
     sp_status status =
-        with_source || !exists ? attempt(write_kernel, (Job){result, NULL, index}) : SP_OK;
+        with_source || !exists ? attempt(write_kernel, (Job){result, .index = index}) : SP_OK;
     if (status != SP_OK)
         return status;
     *kernel = result->kernels[index];
@@ -165,8 +177,47 @@ static void write_files(Context *cx, void *data) {
 sp_status sp_generated_files(sp_generated *result, const char **header, const char **source) {
     if (!sp_generated_program(result) || !header || !source)
         return SP_ERROR_ARGUMENT;
-    sp_status status = attempt(write_files, (Job){result, NULL, 0});
+    sp_status status = attempt(write_files, (Job){.result = result});
     *header = result->sources.header;
     *source = result->sources.source;
     return status;
+}
+
+static void list_trials(Context *cx, void *data) {
+    sp_generated *result = ((const Job *)data)->result;
+    (void)cx;
+    if (!result->trials)
+        result->trials = trials_of(result->program);
+}
+
+sp_status sp_generated_trial_count(sp_generated *result, int *count) {
+    if (!sp_generated_program(result) || !count)
+        return SP_ERROR_ARGUMENT;
+    sp_status status = attempt(list_trials, (Job){.result = result});
+    *count = status == SP_OK ? result->trials->subjects.count : 0;
+    return status;
+}
+
+static const Subject *subject_of(const sp_generated *result, int index) {
+    bool exists = result && result->trials && index >= 0 && index < result->trials->subjects.count;
+    return exists ? result->trials->subjects.items[index] : NULL;
+}
+
+const char *sp_generated_trial_key(const sp_generated *result, int index) {
+    const Subject *subject = subject_of(result, index);
+    return subject && subject->task->family->reference ? subject->kernel->key : NULL;
+}
+
+static void build_trial(Context *cx, void *data) {
+    const Job *job = data;
+    const Subject *subject = subject_of(job->result, job->index);
+    if (!subject)
+        fail(cx, "the program has no trial %d", job->index);
+    *job->trial = trial_build(job->result->trials, subject, job->others);
+}
+
+sp_status sp_generated_trial(sp_generated *result, int index, bool others, sp_trial *trial) {
+    if (!sp_generated_program(result) || !trial)
+        return SP_ERROR_ARGUMENT;
+    return attempt(build_trial, (Job){result, .index = index, .others = others, .trial = trial});
 }

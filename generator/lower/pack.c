@@ -27,7 +27,7 @@ static void pack(Plan *plan, Task *task) {
     task_refresh(plan, task);
 }
 
-static bool is_packed(const Plan *plan, Task *task) {
+static bool is_packed(Plan *plan, Task *task) {
     return task->node.kind == NODE_CONTRACT && task_family(plan, task)->pack;
 }
 

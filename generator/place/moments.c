@@ -33,7 +33,7 @@ static bool match_points(const Task *reduction, const Task *producer, Counterpar
     return covered == (1U << producer->node.free_count) - 1;
 }
 
-static Task *willing_producer(const Plan *plan, const Task *reduction) {
+static Task *willing_producer(Plan *plan, const Task *reduction) {
     const Node *node = &reduction->node;
     if (node->fold != FOLD_MOMENTS || node->terms[0]->kind != EXPR_LOAD ||
         node->var_count == node->free_count || reduction->channel < 0)

@@ -152,6 +152,13 @@ Extents task_extents(const Plan *plan, const Task *task) {
     return extents;
 }
 
+double task_launch_flops(const Plan *plan, const Task *task) {
+    double flops = task_flops_per_point(task);
+    for (int var = 0; var < task->node.var_count; var++)
+        flops *= (double)task_extent(plan, task, var);
+    return flops;
+}
+
 bool task_takes_whole(const Task *task, int var) {
     const Cut *cut = task->place.work.along[var];
     return var != task->stream.var && cut->mesh_axis == UNCUT &&

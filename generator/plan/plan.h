@@ -23,6 +23,7 @@ enum {
 typedef struct Task Task;
 typedef struct Buffer Buffer;
 typedef struct Family Family;
+typedef struct Tuning Tuning;
 
 /* How many positions of a streamed tensor are known before each call, and after the last. Calls
  * past the table repeat its cycle, `advance` positions further on each time. Interned. */
@@ -150,7 +151,8 @@ struct Task {
     int operand_channel[MAX_MAIN_OPERANDS]; /* the variable along which it is copied, or -1 */
     Slide slides[MAX_VARS];                 /* by tap */
 
-    const Family *family; /* ask task_family(), which chooses it when first asked */
+    const Family *family;    /* ask task_family(), which chooses it when first asked */
+    const char *tuning_name; /* given with its family, if it multiplies */
 
     struct {     /* time_stream() */
         int var; /* -1: none */
@@ -216,6 +218,7 @@ typedef struct {
     bool wide_offsets;
     bool generated_gemm;
     int chunks_at_once; /* through small layers; 0: as many as are worth it */
+    const Tuning *tuning; /* may be NULL */
 } PlanOptions;
 
 typedef struct {
@@ -239,6 +242,7 @@ typedef struct {
     int mesh[MAX_MESH_AXES];
     char chunk_dims[MAX_MESH_AXES + 1];
     LIST(const char *) notes;
+    const char *warning; /* a note that the user should see unasked, or NULL */
 
     /* Clocks describe `rows` calls, of which the last `cycle` repeat. All are 0 with no stream. */
     int calls, rows, cycle;
@@ -328,6 +332,7 @@ typedef struct {
 
 int64_t task_extent(const Plan *plan, const Task *task, int var);
 Extents task_extents(const Plan *plan, const Task *task);
+double task_launch_flops(const Plan *plan, const Task *task); /* on those extents */
 
 /* Whether it takes all its values in every launch. */
 bool task_takes_whole(const Task *task, int var);

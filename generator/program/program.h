@@ -47,7 +47,8 @@ sp_port_kind port_kind(const Tensor *tensor);
 /* "conv3d + silu", "backward of linear" or "repack weights" */
 const char *task_role(Context *cx, const Task *task);
 
-/* The rest is shared within this folder. tables.c: an entry is new if its table is NULL. */
+/* The rest is shared within this folder, and with trial/. tables.c: an entry is new if its table is
+ * NULL. */
 Entry *program_look_up(Program *program, char kind, const void *source, size_t size);
 void program_add(Program *program, Entries *list, Entry *entry, Entry contents);
 
@@ -61,6 +62,9 @@ const sp_clock *clock_table(Program *program, const Clock *clock); /* NULL gives
 const sp_cut *cut_table(Program *program, const Cut *cut);
 const sp_buffer *buffer_table(Program *program, const Buffer *buffer);
 void region_tables(Program *program, const Region *region, int count, const sp_cut **tables);
+
+/* What all the launches of a task have in common. */
+sp_step task_step(Program *program, const Task *task);
 
 /* steps.c and signature.c, in this order */
 void build_steps(Program *program);

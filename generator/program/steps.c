@@ -64,8 +64,7 @@ static const sp_gemm *gemm_for(Program *program, const Task *task, const sp_gemm
     return entry->table;
 }
 
-/* What all the launches of a task have in common. */
-static sp_step task_step(Program *program, const Task *task) {
+sp_step task_step(Program *program, const Task *task) {
     sp_step step = {.label = task_label(task),
                     .clock = clock_table(program, task->stream.clock),
                     .stream_var = task->stream.clock ? task->stream.var : 0};

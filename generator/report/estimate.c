@@ -9,15 +9,19 @@
 typedef struct {
     const char *name;
     double figures[3];
+    bool custom;
 } Preset;
 
 /* TFLOP/s of a large bf16 matrix product on random data, GB/s of a copy (read plus written), and
  * the data sheet's TFLOP/s in f32. */
-static const Preset gpus[] = {{"h100", {798, 3000, 67}}, {"h200", {788, 4300, 67}}, {NULL, {0}}};
+static const Preset gpus[] = {
+    {"h100", .figures = {798, 3000, 67}}, {"h200", .figures = {788, 4300, 67}}, {0}};
 
 /* Nominal GB/s (NVLink 4, PCIe 5 x16, 400 Gb/s), and assumed microseconds for an exchange. */
-static const Preset links[] = {
-    {"nvlink", {450, 10}}, {"pcie", {63, 20}}, {"infiniband", {50, 25}}, {NULL, {0}}};
+static const Preset links[] = {{"nvlink", .figures = {450, 10}},
+                               {"pcie", .figures = {63, 20}},
+                               {"infiniband", .figures = {50, 25}},
+                               {0}};
 
 static const double assumed_launch_seconds = 3e-6;
 
@@ -26,7 +30,7 @@ const char *const bound_names[BOUND_COUNT] = {"arithmetic", "memory", "launches"
 static bool parse_figures(const char *text, Preset *preset) {
     char *end = NULL;
     double first = strtod(text, &end), second = *end == ',' ? strtod(end + 1, &end) : 0;
-    *preset = (Preset){text, {first, second, first}};
+    *preset = (Preset){text, {first, second, first}, true};
     return !*end && first > 0 && second > 0 && isfinite(first + second);
 }
 
@@ -52,6 +56,7 @@ const Machine *machine_named(Context *cx, const char *gpu, const char *link) {
     *machine = (Machine){
         .gpu = chip.name,
         .link = wire.name,
+        .fitted = !chip.custom,
         .tensor_flops = 1e12 * chip.figures[0],
         .f32_flops = 1e12 * chip.figures[2],
         .memory_bytes = 1e9 * chip.figures[1],
@@ -69,15 +74,27 @@ static Bound largest(const double *seconds, Bound end) {
     return bound;
 }
 
+/* Smaller launches than the largest are taken to run at its rate. */
+static double arithmetic_rate(const Machine *machine, const StepSummary *step) {
+    if (machine->fitted && step->launch_seconds > 0 && step->launch_flops > 0)
+        return step->launch_flops / step->launch_seconds;
+    return step->dtype == DTYPE_F32 ? machine->f32_flops : machine->tensor_flops;
+}
+
+static double memory_rate(const Machine *machine, const StepSummary *step) {
+    return machine->memory_bytes *
+           (machine->fitted && step->memory_share > 0 ? step->memory_share : 1);
+}
+
 /* A step takes as long as its scarcest resource on its busiest rank, plus as much of its exchange
  * as that does not hide. */
-static void add_step(Estimate *estimate, const StepSummary *step, int ranks) {
+static double add_step(Estimate *estimate, const StepSummary *step, int ranks) {
     const Machine *machine = estimate->machine;
     double most[BOUND_COUNT] = {0};
     for (const Cost *cost = step->costs; cost < step->costs + ranks; cost++) {
         const double seconds[BOUND_COUNT] = {
-            (double)cost->flops / estimate->flops,
-            (double)cost->bytes_moved / machine->memory_bytes,
+            (double)cost->flops / arithmetic_rate(machine, step),
+            (double)cost->bytes_moved / memory_rate(machine, step),
             (double)cost->launches * machine->launch_seconds,
             (double)cost->bytes_sent / machine->link_bytes +
                 (double)cost->exchanges * machine->exchange_seconds,
@@ -90,14 +107,16 @@ static void add_step(Estimate *estimate, const StepSummary *step, int ranks) {
     estimate->bound_seconds[bound] += most[bound];
     estimate->bound_seconds[BOUND_LINK] += exposed;
     estimate->seconds += most[bound] + exposed;
+    return most[bound] + exposed;
 }
 
 const Estimate *estimate_time(Context *cx, const Summary *summary, const Machine *machine) {
     Estimate *estimate = NEW(cx, Estimate);
     estimate->machine = machine;
     estimate->flops = summary->dtype == DTYPE_F32 ? machine->f32_flops : machine->tensor_flops;
-    FOR_EACH (step, summary->steps)
-        add_step(estimate, step, summary->ranks);
+    estimate->step_seconds = NEW_ARRAY(cx, double, summary->steps.count);
+    for (int i = 0; i < summary->steps.count; i++)
+        estimate->step_seconds[i] = add_step(estimate, &summary->steps.items[i], summary->ranks);
     estimate->bound = largest(estimate->bound_seconds, BOUND_COUNT);
     return estimate;
 }

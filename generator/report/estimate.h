@@ -1,4 +1,5 @@
-/* A roofline estimate of a plan's time. It is arithmetic on counts, never a measurement. */
+/* An estimate of a plan's time. It is arithmetic on counts and on the families' costs, never a
+ * measurement. */
 #ifndef SPGEN_REPORT_ESTIMATE_H
 #define SPGEN_REPORT_ESTIMATE_H
 
@@ -9,6 +10,7 @@ typedef struct {
     const char *gpu, *link;
     double tensor_flops, f32_flops, memory_bytes, link_bytes;
     double launch_seconds, exchange_seconds;
+    bool fitted; /* the families' costs hold for it; on others, kernels reach the full rates */
 } Machine;
 
 typedef enum { BOUND_ARITHMETIC, BOUND_MEMORY, BOUND_LAUNCHES, BOUND_LINK, BOUND_COUNT } Bound;
@@ -17,6 +19,7 @@ typedef struct {
     const Machine *machine;
     double flops; /* the rate for the plan's dtype */
     double seconds;
+    double *step_seconds;              /* `seconds`, by step */
     double bound_seconds[BOUND_COUNT]; /* `seconds`, by what bounds each step */
     Bound bound;                       /* the largest of those */
 } Estimate;

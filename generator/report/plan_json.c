@@ -85,10 +85,14 @@ static json_t *step_json(const Summary *summary, const StepSummary *step) {
     return object;
 }
 
-static json_t *steps_json(const Summary *summary) {
+static json_t *steps_json(const Summary *summary, const Estimate *estimate) {
     json_t *array = json_array();
-    FOR_EACH (step, summary->steps)
-        json_array_append_new(array, step_json(summary, step));
+    for (int i = 0; i < summary->steps.count; i++) {
+        json_t *step = step_json(summary, &summary->steps.items[i]);
+        if (estimate)
+            put_number(step, "estimated_seconds", estimate->step_seconds[i]);
+        json_array_append_new(array, step);
+    }
     return array;
 }
 
@@ -169,6 +173,6 @@ const char *report_json(Context *cx, const Summary *summary, const Estimate *est
     put(root, "inputs", ports_json(summary, TENSOR_INPUT));
     put(root, "outputs", ports_json(summary, TENSOR_OUTPUT));
     put(root, "weights", weights_json(weights));
-    put(root, "steps", steps_json(summary));
+    put(root, "steps", steps_json(summary, estimate));
     return json_finish(cx, root);
 }

@@ -98,14 +98,17 @@ static void add_step(Grid *grid, const Summary *summary, const StepSummary *step
     grid_add(grid, most.flops ? step->family : "");
 }
 
-static void add_phase(Text *text, const Summary *summary, Phase phase) {
+static void add_phase(Text *text, const Summary *summary, const Estimate *estimate, Phase phase) {
     Grid grid = grid_start(text->cx, format(text->cx,
                                             "%s|ops|shape|rows per rank|padding|exchange|>sent|"
-                                            ">kept|>arithmetic|>moved|family",
+                                            ">kept|>arithmetic|>moved|family|>estimated ms",
                                             phase == PHASE_FORWARD ? "layer" : "backward"));
-    FOR_EACH (step, summary->steps)
-        if (step->phase == phase)
-            add_step(&grid, summary, step);
+    for (int i = 0; i < summary->steps.count; i++) {
+        if (summary->steps.items[i].phase != phase)
+            continue;
+        add_step(&grid, summary, &summary->steps.items[i]);
+        grid_add(&grid, estimate ? three_digits(text->cx, 1e3 * estimate->step_seconds[i]) : "");
+    }
     if (grid.cells.count > grid.columns.count) {
         text_add(text, "\n");
         grid_print(&grid, text);
@@ -170,8 +173,10 @@ static void add_estimate(Text *text, const Estimate *estimate) {
                 machine->gpu, machine->link, three_digits(cx, 1e3 * estimate->seconds),
                 bound_names[estimate->bound]);
     const char *const assumed[BOUND_COUNT] = {
-        format(cx, "%g TFLOP/s", 1e-12 * estimate->flops),
-        format(cx, "%g GB/s", 1e-9 * machine->memory_bytes),
+        format(cx, "%s%g TFLOP/s", machine->fitted ? "each kernel's rate, up to " : "",
+               1e-12 * estimate->flops),
+        format(cx, "%s%g GB/s", machine->fitted ? "each kernel's rate, up to " : "",
+               1e-9 * machine->memory_bytes),
         format(cx, "%g us each", 1e6 * machine->launch_seconds),
         format(cx, "%g GB/s and %g us an exchange, where not overlapped",
                1e-9 * machine->link_bytes, 1e6 * machine->exchange_seconds),
@@ -188,8 +193,8 @@ static void add_estimate(Text *text, const Estimate *estimate) {
 const char *report_text(Context *cx, const Summary *summary, const Estimate *estimate) {
     Text text = {.cx = cx};
     add_heading(&text, summary);
-    add_phase(&text, summary, PHASE_FORWARD);
-    add_phase(&text, summary, PHASE_BACKWARD);
+    add_phase(&text, summary, estimate, PHASE_FORWARD);
+    add_phase(&text, summary, estimate, PHASE_BACKWARD);
     add_ranks(&text, summary);
     add_totals(&text, summary);
     if (estimate)

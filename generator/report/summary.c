@@ -119,6 +119,9 @@ static StepSummary summarise_task(const Plan *plan, const Task *task) {
     step.tiling = assessment.tiles;
     step.flops_per_byte = assessment.flops_per_byte;
     step.launch_seconds = assessment.seconds;
+    step.launch_flops = task_launch_flops(plan, task);
+    step.memory_share = assessment.memory_share;
+    step.dtype = task->node.dtype;
     return step;
 }
 

@@ -44,7 +44,10 @@ typedef struct {
     const char *tiling;    /* such as "256 x 96 tile, 3 stages"; may be empty */
     double flops_per_byte; /* of a contraction: per byte copied to shared memory; else 0 */
     double launch_seconds; /* that its largest launch takes on an H100, or 0 if that is not known */
-    const Cost *costs;     /* for each rank */
+    double launch_flops;   /* of that launch */
+    double memory_share;   /* of the memory's speed that it reaches there, or 0 if not known */
+    DType dtype;
+    const Cost *costs; /* for each rank */
 } StepSummary;
 
 typedef struct {

@@ -74,7 +74,7 @@ static void find_wide_axes(const Plan *plan, Buffer *buffer) {
     }
 }
 
-static void lay_out(Plan *plan, Buffer *buffer) {
+void lay_out_buffer(Plan *plan, Buffer *buffer) {
     const Tensor *tensor = buffer->tensor;
     for (int axis = 0; axis < tensor->shape.rank && !tensor_is_port(tensor); axis++)
         close_stored(plan->cx, buffer, axis);
@@ -91,5 +91,5 @@ static void lay_out(Plan *plan, Buffer *buffer) {
 void lay_out_buffers(Plan *plan) {
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->held.used)
-            lay_out(plan, *buffer);
+            lay_out_buffer(plan, *buffer);
 }

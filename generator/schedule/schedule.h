@@ -5,6 +5,7 @@
 #include "place/place.h"
 
 void lay_out_buffers(Plan *plan);
+void lay_out_buffer(Plan *plan, Buffer *buffer);
 void order_tasks(Plan *plan);
 void schedule_steps(Plan *plan);
 void route_moves(Plan *plan);

@@ -145,7 +145,7 @@ static sp_status run(const sp_unit *unit, char *const *words) {
     return SP_ERROR_CUDA;
 }
 
-/* In the simulator, SP_KERNEL defines sp_kernel_entry() itself. */
+/* In the simulator, a source defines sp_kernel_entry() itself. */
 static sp_status write_source(const Command *command, const sp_unit *unit, const char *path) {
     static const char pattern[] =
         "%s\nextern \"C\" const void *sp_kernel_entry(void) { return SP_KERNEL_ENTRY(%s); }\n";

@@ -5,32 +5,9 @@
 
 #include "fail_cuda.h"
 #include "own_kernels.h"
-#include "workload.h"
+#include "state.h"
 
 enum { OLDEST_ARCH = 80, HOPPER = 90 };
-
-#ifdef SP_SIMULATOR
-enum { SIMULATED = true };
-#else
-enum { SIMULATED = false };
-#endif
-
-typedef struct {
-    sp_digest key;
-    const void *entry;
-} Loaded;
-
-struct sp_jit {
-    sp_jit_options options; /* without its texts */
-    bool loads;
-    char arch[16];
-    sp_compiler *compiler;
-    sp_digest basis; /* of all that goes into a kernel besides its own source */
-    sp_cache cache;
-    sp_jit_counts counts;
-    Loaded *loaded;
-    int loaded_count;
-};
 
 /* Only the target with an `a` has Hopper's own instructions. */
 static sp_status read_device_arch(sp_jit *jit) {

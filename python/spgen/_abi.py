@@ -138,6 +138,7 @@ class GeneratorOptions(Structure):
         ("arch", c_char_p),
         ("wide_offsets", c_bool),
         ("generated_gemm", c_bool),
+        ("tuning", c_char_p),
     )
 
 
@@ -168,6 +169,8 @@ _RESULTS: dict[str, Any] = {
     "sp_generated_destroy": None,
     "sp_generated_error": c_char_p,
     "sp_generated_program": c_void_p,
+    "sp_generated_warning": c_char_p,
+    "sp_jit_warning": c_char_p,
     "sp_last_error": c_char_p,
     "sp_model_destroy": None,
     "sp_model_next_length": c_int64,

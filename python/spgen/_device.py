@@ -1,10 +1,11 @@
 """Where kernels run: a GPU, or for tensors on the CPU, the simulator."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from ctypes import byref, c_void_p
+from ctypes import byref, c_bool, c_void_p
 from functools import cache, cached_property
 
 import torch
@@ -39,6 +40,7 @@ class Device:
             "the simulator" if self.simulated else torch.cuda.get_device_name(where)
         )
         self._callback = _abi.Progress(self._progress)
+        self._has_warned = False
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -68,6 +70,17 @@ class Device:
     @cached_property
     def _jit(self) -> c_void_p:
         return self.c.create("sp_jit_create", byref(_abi.JitOptions(progress=self._callback)))
+
+    def must_plan_again(self, comm: c_void_p) -> bool:
+        """Collective. If one rank could not trust a wgmma kernel, all do without them."""
+        again = c_bool()
+        self.c.sp_jit_agree(self._jit, comm, byref(again))
+        warning = self.c.sp_jit_warning(self._jit)
+        if warning and not self._has_warned:
+            self._has_warned = True
+            # Not by warnings.warn(), which a filter could turn into an error on one rank alone.
+            print(f"spgen: {warning.decode(errors='replace')}", file=sys.stderr)
+        return again.value
 
     def plan(self, options: _abi.GeneratorOptions, comm: c_void_p) -> c_void_p:
         """An sp_generated, with its kernels loaded."""

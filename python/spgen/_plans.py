@@ -73,6 +73,8 @@ class Plans:
             doubts = plan.check_weights(stored)
             checkpoint.learn(plan.signature, stored)
             own = _weights.pick(checkpoint.view(stored), plan.weights)
+        if self.ranks.device.must_plan_again(self.ranks.comm):
+            return self.add(request, options, stored, checkpoint)
         plan.connect(self.pool, own)
         self.watch.note(own)
         self._alive.add(plan)

@@ -31,6 +31,7 @@ typedef struct {
     const char *arch;    /* "sm_90" */
     bool wide_offsets;   /* 64-bit offsets everywhere */
     bool generated_gemm; /* no cuBLASLt */
+    const char *tuning;  /* the path of a table from `spgen tune` */
 } sp_generator_options;
 
 /* Changes whenever the source of some key might. */
@@ -58,6 +59,9 @@ const char *sp_generated_error(const sp_generated *result);
  * those that were read; both give NULL past the last. */
 const char *sp_generated_note(const sp_generated *result, int index);
 const char *sp_generated_file(const sp_generated *result, int index);
+
+/* The note that a user should see unasked, as that a tuning table does not fit; or NULL. */
+const char *sp_generated_warning(const sp_generated *result);
 
 /* It can make a model once all of its kernels have an entry. */
 const sp_program *sp_generated_program(const sp_generated *result);

@@ -63,6 +63,8 @@ enum { COPY_PADDING = 1, WEIGHT_PADDING = 4 };
 
 /* tiles.c */
 bool tile_attention(Plan *plan, Task *task);
+double attention_seconds(const Plan *plan, const Task *task);
+Offers offer_attention(const Plan *plan, const Task *task);
 
 /* mask.c. A row sees a range of this launch's tokens. `start_edge` and `stop_edge` are code that,
  * given the variables of a row, declares `edge`: the number of tokens before the range's start, or

@@ -1,7 +1,7 @@
 /* Tiles of attention.
  *
  * The order of a row's sums follows from the tile of tokens and from how many warps share the row,
- * so whole shapes alone decide those. The rest is chosen by a rough model of the busiest rank. */
+ * so whole shapes alone decide those. The rest is chosen by a model of the busiest rank. */
 #include <math.h>
 
 #include "kernels/attend/attend.h"
@@ -15,12 +15,13 @@ enum {
     PAIRED_BYTES = 80 * 1024 /* with no more, two blocks of four warps share an SM */
 };
 
-/* Cycles of one SM. */
-static const double MMA_RATE = 1024; /* multiply-adds */
-static const double FMA_RATE = 64;
-static const double COPY_RATE = 32; /* bytes */
-static const double LDMATRIX_CYCLES = 4;
-static const double BARRIER_CYCLES = 100;
+/* Of one SM. That of a multiply-add in f32 is not measured, but 64 in each cycle. */
+static const double MMA_TIME = 0.00012, FMA_TIME = 0.009;
+static const double LDMATRIX_TIME = 1.72;
+static const double COPY_TIME = 0.0437; /* for each byte */
+static const double BARRIER_TIME = 7;
+static const double BLOCK_TIME = 6300; /* to load its rows, and to store their results */
+static const double WHOLE_WAVES = 0.85;
 
 static int64_t count_tokens(const Plan *plan, const Task *task, Vars vars) {
     int64_t count = 1;
@@ -79,7 +80,7 @@ static Sweep add_stages(const Plan *plan, const Task *task, AttendTiles *tiles) 
     return sweep_of(task, tiles);
 }
 
-static double product_cycles(const Task *task, const AttendTiles *tiles, const Product *product) {
+static double product_time(const Task *task, const AttendTiles *tiles, const Product *product) {
     double channels = (double)product->slab * product->slabs;
     double products = channels * tiles->rows * tiles->tokens;
     double loads_per_square = 1.0 / tiles->warps.m + (product->own < 0 ? 0 : 2.0 / tiles->warps.n);
@@ -87,8 +88,8 @@ static double product_cycles(const Task *task, const AttendTiles *tiles, const P
     int rows_copied = (product->copied ? tiles->tokens : 0) +
                       (product->own >= 0 && !tiles->resident ? tiles->rows : 0);
     int bytes = dtype_bytes(task->node.dtype);
-    return products / (bytes == 2 ? MMA_RATE : FMA_RATE) + loads * LDMATRIX_CYCLES * bytes / 2 +
-           channels * rows_copied * bytes / COPY_RATE;
+    return products * (bytes == 2 ? MMA_TIME : FMA_TIME) + loads * LDMATRIX_TIME * bytes / 2 +
+           channels * rows_copied * bytes * COPY_TIME;
 }
 
 /* Whether the loop needs few registers beside its sums: a forward pass with MMAs on whole slabs,
@@ -120,61 +121,90 @@ static Tiling tiling_of(const Task *task, const AttendTiles *tiles, const Sweep 
     return tiling;
 }
 
+/* Under a causal mask the average block meets half of the tiles. */
+static double count_tiles(const Task *task, const AttendTiles *tiles, const Extents *extents) {
+    const Node *node = &task->node;
+    int64_t tokens = 1;
+    FOR_EACH_VAR (var, other_token_vars(node))
+        tokens *= extents->of[var];
+    int64_t members = member_var(node) < 0 ? 1 : extents->of[member_var(node)];
+    return (double)(members * ceil_div(tokens, tiles->tokens)) /
+           (node->attention.causal_run ? 2 : 1);
+}
+
 static double estimate(const Plan *plan, const Task *task, const AttendTiles *tiles,
                        const Sweep *sweep) {
     if (sweep->bytes > plan->device.shared_bytes || !fits_registers(task, tiles, sweep))
         return INFINITY;
-    double tile = BARRIER_CYCLES * sweep->steps;
+    double tile = BARRIER_TIME * sweep->steps;
     for (int i = 0; i < sweep->score_count + sweep->result_count; i++)
-        tile += product_cycles(task, tiles, &sweep->products[i]);
+        tile += product_time(task, tiles, &sweep->products[i]);
     Extents extents = task_extents(plan, task);
     Tiling tiling = tiling_of(task, tiles, sweep);
-    double waves = (double)tiling_blocks(task, &tiling, &extents) / plan->device.multiprocessors;
+    int64_t blocks = tiling_blocks(task, &tiling, &extents);
 
     /* An SM needs four warps to use all its cores, and eight to hide their waits. */
-    bool paired = sweep->bytes <= PAIRED_BYTES && waves > 1;
+    bool paired = sweep->bytes <= PAIRED_BYTES && blocks > plan->device.multiprocessors;
     int warps = tiles->threads / 32 * (paired ? 2 : 1);
     double idling = warps >= MAX_WARPS ? 1 : 1.3 * 4 / (double)min64(warps, 4);
-    return tile * idling * (ceil(waves) + waves);
+    return (tile * idling * count_tiles(task, tiles, &extents) + BLOCK_TIME) *
+           tiling_waves(blocks, plan->device.multiprocessors, WHOLE_WAVES);
 }
 
-typedef struct {
-    AttendTiles tiles;
-    double cost;
-} Best;
+/* How many tiles a window or packed sequences skip is not modelled. */
+double attention_seconds(const Plan *plan, const Task *task) {
+    const AttendTiles *tiles = task->tiling.detail;
+    if (task->node.dtype == DTYPE_F32 || attends_in_range(&task->node))
+        return 0;
+    Sweep sweep = sweep_of(task, tiles);
+    return 1e-9 * (LAUNCH_TIME + estimate(plan, task, tiles, &sweep));
+}
 
-/* Tries the ways to pass the head through shared memory. */
-static void try_slabs(const Plan *plan, const Task *task, AttendTiles tiles, Best *best) {
+/* The best way to pass the head through shared memory. */
+static Offer choose_slabs(const Plan *plan, const Task *task, AttendTiles tiles) {
+    AttendTiles *chosen = NEW(plan->cx, AttendTiles);
+    Offer best = {.cost = INFINITY};
     for (int slab = 128; slab >= MMA_SIDE * tiles.warps.columns; slab /= 2)
         for (int resident = 1; resident >= 0; resident--) {
             tiles.resident = resident;
             cut_head(task, &tiles, slab);
             Sweep sweep = add_stages(plan, task, &tiles);
             double cost = estimate(plan, task, &tiles, &sweep);
-            if (cost < best->cost)
-                *best = (Best){tiles, cost};
+            if (cost < best.cost) {
+                *chosen = tiles;
+                best = (Offer){tiling_of(task, &tiles, &sweep), cost};
+            }
         }
+    best.tiling.detail = chosen;
+    return best;
 }
 
-bool tile_attention(Plan *plan, Task *task) {
+Offers offer_attention(const Plan *plan, const Task *task) {
     AttendTiles tiles = fix_order_of_sums(plan, task);
-    Best *best = NEW(plan->cx, Best);
-    best->cost = INFINITY;
+    Offers offers = {0};
     for (tiles.warps.m = 1; tiles.warps.m <= 2; tiles.warps.m++)
         for (int warps = tiles.warps.columns; warps <= MAX_WARPS; warps *= 2) {
             tiles.threads = WARP * warps;
             tiles.rows = warps_rows(tiles.warps, tiles.threads);
-            if (tiles.rows <= 128)
-                try_slabs(plan, task, tiles, best);
+            Offer offer =
+                tiles.rows <= 128 ? choose_slabs(plan, task, tiles) : (Offer){.cost = INFINITY};
+            if (offer.cost < INFINITY)
+                PUSH(plan->cx, offers, offer);
         }
-    if (best->cost == INFINITY && keeps_seen_keys(&task->node))
+    return offers;
+}
+
+bool tile_attention(Plan *plan, Task *task) {
+    Offers offers = offer_attention(plan, task);
+    if (!offers.count && keeps_seen_keys(&task->node))
         fail_in(plan, task->node.origin,
                 "'%s' has too many tokens for a key mask, which takes a bit of shared memory for "
                 "each; 'lengths' has no such limit",
                 task_label(task));
-    ENSURE(plan->cx, best->cost < INFINITY);
-    Sweep sweep = sweep_of(task, &best->tiles);
-    task->tiling = tiling_of(task, &best->tiles, &sweep);
-    task->tiling.detail = &best->tiles;
+    ENSURE(plan->cx, offers.count);
+    const Offer *best = offers.items;
+    FOR_EACH (offer, offers)
+        best = offer->cost < best->cost ? offer : best;
+    task->tiling = best->tiling;
     return true;
 }

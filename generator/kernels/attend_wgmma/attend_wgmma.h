@@ -35,6 +35,7 @@ typedef struct {
 /* forms.c. Of the forms that suit a task, it gets the quickest for its extents. */
 bool has_form(const Node *node);
 const Form *choose_form(const Plan *plan, const Task *task, const Extents *extents);
+Offers offer_forms(const Plan *plan, const Task *task);
 Footprint form_footprint(const Form *form);
 Tiling form_tiling(const Task *task, const Form *form);
 double form_seconds(const Plan *plan, const Task *task, const Form *form, const Extents *extents);

@@ -38,8 +38,10 @@ static Assessment assess(const Plan *plan, const Task *task) {
 
 const Family attend_wgmma_family = {.name = "attend_wgmma",
                                     .header = "spgen/hopper.h",
+                                    .reference = &attend_family,
                                     .applies = applies,
                                     .tile = tile,
+                                    .offer = offer_forms,
                                     .assess = assess,
                                     .describe = describe_wgmma_attention,
                                     .write = write_wgmma_attention};

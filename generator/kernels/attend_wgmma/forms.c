@@ -95,3 +95,13 @@ const Form *choose_form(const Plan *plan, const Task *task, const Extents *exten
     }
     return best;
 }
+
+Offers offer_forms(const Plan *plan, const Task *task) {
+    Extents extents = task_extents(plan, task);
+    Offers offers = {0};
+    for (const Form *form = forms; form < forms + COUNT_OF(forms); form++)
+        if (suits(form, &task->node))
+            PUSH(plan->cx, offers,
+                 (Offer){form_tiling(task, form), form_seconds(plan, task, form, &extents)});
+    return offers;
+}

@@ -67,6 +67,8 @@ double exchange_penalty(const Task *task, const Tiling *tiling, const Extents *e
 
 /* tiles.c */
 bool tile_contraction(Plan *plan, Task *task);
+Offers offer_contraction(const Plan *plan, const Task *task);
+double contraction_seconds(const Plan *plan, const Task *task);
 double contraction_intensity(const Task *task, DType dtype);
 
 /* text.c */

@@ -17,7 +17,8 @@ static Assessment assess(const Plan *plan, const Task *task) {
     return (Assessment){.tiles = format(plan->cx, "%d x %d tile, %d stages",
                                         warps_rows(tiles->warps, task->tiling.threads),
                                         task->tiling.tile[task->channel], tiles->stages),
-                        .flops_per_byte = contraction_intensity(task, task->node.dtype)};
+                        .flops_per_byte = contraction_intensity(task, task->node.dtype),
+                        .seconds = contraction_seconds(plan, task)};
 }
 
 const Family contract_family = {.name = "contract",
@@ -27,6 +28,7 @@ const Family contract_family = {.name = "contract",
                                 .takes_moments = true,
                                 .takes_holes = true,
                                 .tile = tile_contraction,
+                                .offer = offer_contraction,
                                 .assess = assess,
                                 .describe = describe_contraction,
                                 .write = write_contraction};

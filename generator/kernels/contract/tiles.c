@@ -1,4 +1,4 @@
-/* Tiles of a contraction, chosen by a rough model of the time that the busiest rank takes. */
+/* Tiles of a contraction, chosen by a model of the time that the busiest rank takes. */
 #include <math.h>
 
 #include "kernels/contract/contract.h"
@@ -6,25 +6,51 @@
 enum {
     THREADS = 256,
     MAX_STAGES = 4,
+    WIDEST = 128,        /* for which a warp of 64 rows has the registers */
     FEW_POSITIONS = 8192 /* below this, any tile may serve; above it, only those on the menu */
 };
 
-/* Copying a row of 16 channels to shared memory, against multiplying it by one column: what the
- * L2 cache allows when all multiprocessors ask, and the part that no arithmetic hides. */
-static const double COPY_TIME = 130;
-static const double COPY_OVERHEAD = 30;
+/* The times of a block's parts. The first three are for 16 summed channels. */
+typedef struct {
+    double product;             /* of one row by one column */
+    double copy, exposed_copy;  /* of a row: what all can hide behind products, and what cannot */
+    double barrier;             /* between two stages */
+    double store, load, moment; /* for each element of the tile */
+    double block;               /* to fill the pipeline */
+    double whole_waves;         /* see tiling_waves() */
+} Rates;
+
+static const Rates MEASURED = {.product = 0.0033,
+                               .exposed_copy = 0.98,
+                               .barrier = 101,
+                               .store = 0.115,
+                               .load = 0.141,
+                               .moment = 0.144,
+                               .block = 1990,
+                               .whole_waves = 0.85};
+
+/* In no unit. They serve f32, which was not measured, and small layers that take moments: the bits
+ * of those follow from their tiles, so these rates must stay as they are. */
+static const Rates NOMINAL = {.product = 1, .copy = 130, .exposed_copy = 30, .whole_waves = 0.5};
 
 /* A later tile of the menu must be this much faster than an earlier one, or neighbouring shapes
  * would get different kernels for differences that the model cannot tell. */
 static const double WORTH_A_KERNEL = 0.85;
 
+/* A tile of the menu serves other shapes too, whose last wave is fuller or emptier. */
+static const double MENU_WHOLE_WAVES = 0.6;
+
 typedef struct {
     const Plan *plan;
     const Task *task;
     Extents extents;
+    const Rates *rates;
+    bool has_menu;
+    double element_time; /* of the epilogue */
     ContractTiles trial, best;
     Tiling best_tiling;
     double least;
+    Offers *offers; /* not NULL: takes the best of each size */
 } Choice;
 
 double contraction_intensity(const Task *task, DType dtype) {
@@ -51,30 +77,50 @@ static int innermost_tile(const Task *task, const Tiling *tiling) {
     return 1;
 }
 
+static int64_t count_steps(const Choice *choice) {
+    const Task *task = choice->task;
+    int64_t steps = ceil_div(depth_bytes(choice), (int64_t)choice->trial.planes * PLANE_BYTES);
+    FOR_EACH_VAR (tap, tap_vars(&task->node) & ~task->packing.patch_taps)
+        steps *= task->node.vars[tap].size;
+    return steps;
+}
+
+static double blocks_time(const Choice *choice, const Tiling *tiling, int slots) {
+    const Task *task = choice->task;
+    const Rates *rates = choice->rates;
+    Warps warps = choice->trial.warps;
+    int taps = patch_tap_count(task);
+    double columns = tiling->tile[task->channel];
+    double elements = warps_rows(warps, THREADS) * columns;
+    double loads_per_mma = (warps.m + warps.n / 2.0) / (warps.m * warps.n);
+    bool conflicts = taps > 1 && innermost_tile(task, tiling) < 8;
+    double products = elements * taps * (1 + loads_per_mma * (conflicts ? 3 : 1));
+    double copies = slots + taps * columns;
+    double slice =
+        fmax(rates->product * products, rates->copy * copies) + rates->exposed_copy * copies;
+    double step = choice->trial.planes / 2.0 * slice + rates->barrier;
+    double block =
+        (double)count_steps(choice) * step + elements * choice->element_time + rates->block;
+    return block * tiling_waves(tiling_blocks(task, tiling, &choice->extents),
+                                choice->plan->device.multiprocessors,
+                                choice->has_menu ? MENU_WHOLE_WAVES : rates->whole_waves);
+}
+
 static double estimate(const Task *task, const Tiling *tiling, const Extents *extents,
                        const void *data) {
     const Choice *choice = data;
-    const Device *device = &choice->plan->device;
-    Warps warps = choice->trial.warps;
     int slots = patch_of(task, tiling).slots;
-    if (2 * stage_bytes(task, tiling, slots, choice->trial.planes) > device->shared_bytes)
+    if (2 * stage_bytes(task, tiling, slots, choice->trial.planes) >
+        choice->plan->device.shared_bytes)
         return INFINITY;
-    int taps = patch_tap_count(task);
-    double rows = warps_rows(warps, THREADS);
-    double columns = tiling->tile[task->channel];
-    double loads_per_mma = (warps.m + warps.n / 2.0) / (warps.m * warps.n);
-    bool conflicts = taps > 1 && innermost_tile(task, tiling) < 8;
-    double products = rows * columns * taps * (1 + loads_per_mma * (conflicts ? 3 : 1));
-    double copies = slots + taps * columns;
-    double block = fmax(products, COPY_TIME * copies) + COPY_OVERHEAD * copies;
-    double waves = (double)tiling_blocks(task, tiling, extents) / device->multiprocessors;
-    return block * (ceil(waves) + waves) * exchange_penalty(task, tiling, extents);
+    return blocks_time(choice, tiling, slots) * exchange_penalty(task, tiling, extents);
 }
 
+/* The widest tiles serve only as the reference for a row norm that wgmma has in its epilogue. */
 static bool suits_channels(int columns, int64_t channels, bool whole_rows) {
     if (whole_rows || channels <= 64)
         return columns >= channels && columns < channels + (columns > 64 ? 32 : 16);
-    return columns >= 64;
+    return columns >= 64 && columns <= WIDEST;
 }
 
 static void consider(Choice *choice, const Tiling *tiling, double cost, double margin) {
@@ -114,46 +160,51 @@ static void try_menu(Choice *choice, Tiling tiling, int rows) {
     }
 }
 
-/* Large tiles come first. */
-static void try_tiles(Choice *choice, bool from_menu) {
-    static const int widths[] = {128, 96, 64, 48, 32, 16};
+static Tiling chosen_tiling(const Choice *choice) {
     const Task *task = choice->task;
-    bool whole_rows = task_has_row_sum(choice->plan->cx, task);
-    for (int i = 0; i < COUNT_OF(widths); i++) {
-        if (!suits_channels(widths[i], choice->extents.of[task->channel], whole_rows))
-            continue;
-        for (int m = 4; m >= 1; m /= 2) {
-            int side_by_side = widths[i] >= 64 ? 2 : 1;
-            choice->trial.warps = (Warps){m, widths[i] / 8 / side_by_side, side_by_side};
-            Tiling tiling = {.threads = THREADS, .blocks_per_sm = 1};
-            tiling.tile[task->channel] = widths[i];
-            int rows = warps_rows(choice->trial.warps, THREADS);
-            if (from_menu) {
-                try_menu(choice, tiling, rows);
-                continue;
-            }
-            double cost = spread_rows(task, &choice->extents, &tiling,
-                                      contraction_position_vars(task), rows, estimate, choice);
-            consider(choice, &tiling, cost, 1);
-        }
-    }
-}
-
-static void finish(const Choice *choice, Task *task) {
-    const Node *node = &task->node;
     ContractTiles *tiles = NEW(choice->plan->cx, ContractTiles);
     *tiles = choice->best;
-    task->tiling = choice->best_tiling;
-    tiles->slots = patch_of(task, &task->tiling).slots;
-    int64_t stage = stage_bytes(task, &task->tiling, tiles->slots, tiles->planes);
-    int64_t steps = ceil_div(depth_bytes(choice), (int64_t)tiles->planes * PLANE_BYTES);
-    FOR_EACH_VAR (tap, tap_vars(node) & ~task->packing.patch_taps)
-        steps *= node->vars[tap].size;
+    Tiling tiling = choice->best_tiling;
+    tiles->slots = patch_of(task, &tiling).slots;
+    int64_t stage = stage_bytes(task, &tiling, tiles->slots, tiles->planes);
+    int64_t steps = count_steps(choice);
     tiles->stages =
         (int)max64(2, min64(min64(MAX_STAGES, steps), choice->plan->device.shared_bytes / stage));
-    task->tiling.shared_bytes = tiles->stages * stage;
-    task->tiling.detail = tiles;
-    tile_tensor_core_stores(&task->tiling, tiles->warps, task->tiling.tile[task->channel]);
+    tiling.shared_bytes = tiles->stages * stage;
+    tiling.detail = tiles;
+    tile_tensor_core_stores(&tiling, tiles->warps, tiling.tile[task->channel]);
+    return tiling;
+}
+
+static void try_size(Choice *choice, int columns, int m, bool from_menu) {
+    const Task *task = choice->task;
+    int side_by_side = columns >= 64 ? 2 : 1;
+    choice->trial.warps = (Warps){m, columns / 8 / side_by_side, side_by_side};
+    Tiling tiling = {.threads = THREADS, .blocks_per_sm = 1};
+    tiling.tile[task->channel] = columns;
+    int rows = warps_rows(choice->trial.warps, THREADS);
+    if (from_menu) {
+        try_menu(choice, tiling, rows);
+        return;
+    }
+    double cost = spread_rows(task, &choice->extents, &tiling, contraction_position_vars(task),
+                              rows, estimate, choice);
+    consider(choice, &tiling, cost, 1);
+    if (!choice->offers || choice->least == INFINITY)
+        return;
+    PUSH(choice->plan->cx, *choice->offers, (Offer){chosen_tiling(choice), choice->least});
+    choice->least = INFINITY;
+}
+
+/* Large tiles come first. */
+static void try_tiles(Choice *choice, bool from_menu) {
+    static const int widths[] = {192, 160, 128, 96, 64, 48, 32, 16};
+    const Task *task = choice->task;
+    bool whole_rows = task_has_row_sum(choice->plan->cx, task);
+    for (const int *width = widths; width < widths + COUNT_OF(widths); width++)
+        if (suits_channels(*width, choice->extents.of[task->channel], whole_rows))
+            for (int m = *width > WIDEST ? 2 : 4; m >= 1; m /= 2)
+                try_size(choice, *width, m, from_menu);
 }
 
 static bool has_few_positions(const Task *task) {
@@ -163,20 +214,57 @@ static bool has_few_positions(const Task *task) {
     return positions < FEW_POSITIONS;
 }
 
-bool tile_contraction(Plan *plan, Task *task) {
-    Choice choice = {
-        .plan = plan, .task = task, .extents = contraction_extents(plan, task), .least = INFINITY};
+/* A task that takes moments is first tiled before it has their stores. */
+static int count_element_stores(const Task *task) {
+    int count = 0;
+    for (int i = 0; i < task->node.store_count; i++)
+        count += task->node.stores[i].access->tensor->dtype != DTYPE_F64;
+    return count;
+}
+
+static Choice start_at(const Plan *plan, const Task *task, const Rates *rates) {
+    Choice choice = {plan, task, contraction_extents(plan, task), rates, .least = INFINITY};
+    choice.element_time = rates->store * count_element_stores(task) +
+                          rates->load * count_epilogue_loads(task) +
+                          (task->moments.vars ? rates->moment : 0);
     choice.trial.planes = contraction_planes(patch_tap_count(task), depth_bytes(&choice));
+    return choice;
+}
+
+static Choice start_choice(const Plan *plan, const Task *task) {
+    bool nominal = task->node.dtype == DTYPE_F32 || (task->moments.vars && has_few_positions(task));
+    return start_at(plan, task, nominal ? &NOMINAL : &MEASURED);
+}
+
+double contraction_seconds(const Plan *plan, const Task *task) {
+    if (task->node.dtype == DTYPE_F32)
+        return 0;
+    Choice choice = start_at(plan, task, &MEASURED);
+    choice.extents = task_extents(plan, task);
+    choice.trial = *(const ContractTiles *)task->tiling.detail;
+    return 1e-9 * (LAUNCH_TIME + blocks_time(&choice, &task->tiling, choice.trial.slots));
+}
+
+bool tile_contraction(Plan *plan, Task *task) {
+    Choice choice = start_choice(plan, task);
+    choice.has_menu = !has_few_positions(task);
+    Choice menu = choice;
     try_tiles(&choice, false);
-    if (!has_few_positions(task)) {
-        Choice menu = choice;
-        menu.least = INFINITY;
+    if (choice.has_menu) {
         try_tiles(&menu, true);
         /* A shape that the menu suits badly, such as a tall and narrow one, keeps its own tile. */
         if (menu.least * WORTH_A_KERNEL * WORTH_A_KERNEL < choice.least)
             choice = menu;
     }
     ENSURE(plan->cx, choice.least < INFINITY);
-    finish(&choice, task);
+    task->tiling = chosen_tiling(&choice);
     return true;
+}
+
+Offers offer_contraction(const Plan *plan, const Task *task) {
+    Offers offers = {0};
+    Choice choice = start_choice(plan, task);
+    choice.offers = &offers;
+    try_tiles(&choice, false);
+    return offers;
 }

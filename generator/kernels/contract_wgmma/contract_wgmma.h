@@ -38,6 +38,7 @@ int column_bytes(const Task *task);
 
 /* tiles.c */
 bool tile_on_wgmma(Plan *plan, Task *task);
+Offers offer_on_wgmma(const Plan *plan, const Task *task);
 
 /* Nanoseconds for the largest launch. */
 double wgmma_contraction_time(const Plan *plan, const Task *task);

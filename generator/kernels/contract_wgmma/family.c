@@ -33,6 +33,8 @@ static Assessment assess(const Plan *plan, const Task *task) {
 
 const Family contract_wgmma_family = {.name = "contract_wgmma",
                                       .header = "spgen/hopper.h",
+                                      .reference = &contract_family,
+                                      .sums_as_reference = true,
                                       .applies = applies,
                                       .takes_epilogue = takes_epilogue,
                                       .pack = pack_for_wgmma,
@@ -40,6 +42,7 @@ const Family contract_wgmma_family = {.name = "contract_wgmma",
                                       .takes_moments = true,
                                       .takes_holes = true,
                                       .tile = tile_on_wgmma,
+                                      .offer = offer_on_wgmma,
                                       .assess = assess,
                                       .describe = describe_on_wgmma,
                                       .write = write_on_wgmma};

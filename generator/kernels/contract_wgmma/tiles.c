@@ -37,6 +37,7 @@ typedef struct {
     int deep;  /* a third variable for the tile, or -1 */
     Candidate best;
     double least;
+    Offers *offers; /* not NULL: takes the best of each size */
 } Choice;
 
 int product_extent(const WgmmaTiles *tiles, int var) {
@@ -142,6 +143,38 @@ static int most_products(const Choice *choice, int columns, bool whole_rows) {
     return (int)max64(1, min64(2 * (MAX_SUMS - kept) / columns, MAX_PRODUCTS));
 }
 
+static Tiling chosen_tiling(const Choice *choice) {
+    WgmmaTiles *tiles = NEW(choice->plan->cx, WgmmaTiles);
+    *tiles = choice->best.tiles;
+    Tiling tiling = choice->best.tiling;
+    tiling.detail = tiles;
+    return tiling;
+}
+
+static bool is_of_size(const Offer *offer, const Task *task, const Candidate *candidate) {
+    const WgmmaTiles *tiles = offer->tiling.detail;
+    return offer->tiling.tile[task->channel] == candidate->tiling.tile[task->channel] &&
+           tiles->products == candidate->tiles.products &&
+           (tiles->shared < 0) == (candidate->tiles.shared < 0);
+}
+
+static void offer_best(Choice *choice) {
+    Offer best = {chosen_tiling(choice), choice->least};
+    choice->least = INFINITY;
+    FOR_EACH (offer, *choice->offers)
+        if (is_of_size(offer, choice->task, &choice->best)) {
+            *offer = best.cost < offer->cost ? best : *offer;
+            return;
+        }
+    PUSH(choice->plan->cx, *choice->offers, best);
+}
+
+static void try_size(Choice *choice, Candidate candidate, bool shared) {
+    try_shapes(choice, candidate, shared);
+    if (choice->offers && choice->least < INFINITY)
+        offer_best(choice);
+}
+
 /* Large tiles come first. */
 static void try_sizes(Choice *choice, int across, int down) {
     const Task *task = choice->task;
@@ -157,22 +190,15 @@ static void try_sizes(Choice *choice, int across, int down) {
         candidate.tiling.tile[task->channel] = columns;
         for (int products = most_products(choice, columns, whole_rows); products; products--) {
             candidate.tiles.products = products;
-            try_shapes(choice, candidate, false);
-            try_shapes(choice, candidate, true);
+            try_size(choice, candidate, false);
+            try_size(choice, candidate, true);
         }
     }
 }
 
 static Choice start_choice(const Plan *plan, const Task *task) {
-    Choice choice = {plan, task, contraction_extents(plan, task), .least = INFINITY};
-    FOR_EACH (read, task->reads) {
-        bool multiplied = *read == task->node.operands[CONTRACT_INPUT] ||
-                          *read == task->node.operands[CONTRACT_WEIGHT];
-        Vars vars = access_vars(*read);
-        choice.loads += !multiplied && has_var(vars, task->channel) &&
-                        has_var(vars, last_var(task_row_vars(task)));
-    }
-    return choice;
+    return (Choice){plan, task, contraction_extents(plan, task),
+                    .loads = count_epilogue_loads(task) > 0, .least = INFINITY};
 }
 
 double wgmma_contraction_time(const Plan *plan, const Task *task) {
@@ -182,8 +208,9 @@ double wgmma_contraction_time(const Plan *plan, const Task *task) {
                        &(Candidate){task->tiling, *(const WgmmaTiles *)task->tiling.detail});
 }
 
-bool tile_on_wgmma(Plan *plan, Task *task) {
+static Choice search(const Plan *plan, const Task *task, Offers *offers) {
     Choice choice = start_choice(plan, task);
+    choice.offers = offers;
     Vars possible = contraction_position_vars(task) & task_row_vars(task);
     Vars vars = 0;
     FOR_EACH_VAR (var, possible)
@@ -197,10 +224,18 @@ bool tile_on_wgmma(Plan *plan, Task *task) {
     try_sizes(&choice, last, last);
     if (second >= 0)
         try_sizes(&choice, second, second);
+    return choice;
+}
+
+bool tile_on_wgmma(Plan *plan, Task *task) {
+    Choice choice = search(plan, task, NULL);
     ENSURE(plan->cx, choice.least < INFINITY);
-    WgmmaTiles *tiles = NEW(plan->cx, WgmmaTiles);
-    *tiles = choice.best.tiles;
-    task->tiling = choice.best.tiling;
-    task->tiling.detail = tiles;
+    task->tiling = chosen_tiling(&choice);
     return true;
+}
+
+Offers offer_on_wgmma(const Plan *plan, const Task *task) {
+    Offers offers = {0};
+    search(plan, task, &offers);
+    return offers;
 }

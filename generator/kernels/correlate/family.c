@@ -82,10 +82,39 @@ static bool tile(Plan *plan, Task *task) {
     return true;
 }
 
+/* Of a block that shares its SM with another: for each position, a product and a copied channel;
+ * and at its end, a sum. */
+static const double PRODUCT_TIME = 0.00058, COPY_TIME = 0.1975, STORE_TIME = 1.49;
+static const double WHOLE_WAVES = 0.5;
+
+static double launch_time(const Plan *plan, const Task *task, double filters, double columns) {
+    Extents extents = task_extents(plan, task);
+    double positions = task->parts.var < 0 ? 1 : 1 / (double)extents.of[task->parts.var];
+    FOR_EACH_VAR (var, summed_vars(&task->node))
+        positions *= (double)extents.of[var];
+    double block =
+        positions * (PRODUCT_TIME * filters * columns + COPY_TIME * (filters + columns)) +
+        STORE_TIME * filters * columns;
+    return LAUNCH_TIME + block * tiling_waves(tiling_blocks(task, &task->tiling, &extents),
+                                              plan->device.multiprocessors * BLOCKS_PER_SM,
+                                              WHOLE_WAVES);
+}
+
+static Assessment assess(const Plan *plan, const Task *task) {
+    const CorrelateTiles *tiles = task->tiling.detail;
+    int filters = task->tiling.tile[task->operand_channel[CORRELATE_GRADIENT]];
+    int columns = task->tiling.tile[task->channel];
+    bool measured = task->node.dtype != DTYPE_F32;
+    return (Assessment){
+        .tiles = format(plan->cx, "%d x %d tile, %d stages", filters, columns, tiles->stages),
+        .seconds = measured ? 1e-9 * launch_time(plan, task, filters, columns) : 0};
+}
+
 const Family correlate_family = {.name = "correlate",
                                  .applies = applies,
                                  .takes_epilogue = has_no_row_sum,
                                  .count_parts = count_parts,
                                  .tile = tile,
+                                 .assess = assess,
                                  .describe = describe_correlation,
                                  .write = write_correlation};

@@ -186,6 +186,7 @@ static Assessment assess(const Plan *plan, const Task *task) {
 
 const Family correlate_wgmma_family = {.name = "correlate_wgmma",
                                        .header = "spgen/hopper.h",
+                                       .reference = &correlate_family,
                                        .applies = applies,
                                        .takes_epilogue = has_no_row_sum,
                                        .count_parts = count_parts,

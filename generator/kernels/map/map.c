@@ -107,8 +107,16 @@ static const char *write_map(Kernel *kernel) {
     return render("map/map.cu.in", bindings);
 }
 
+/* As measured on an H100. Long rows that are summed leave few threads to hide their loads. */
+static Assessment assess(const Plan *plan, const Task *task) {
+    double summed = task->tiling.row_vectors > 2 * MAX_ROW_VECTORS ? 0.63 : 0.9;
+    return (Assessment){.tiles = "",
+                        .memory_share = task_has_row_sum(plan->cx, task) ? summed : 0.98};
+}
+
 const Family map_family = {.name = "map",
                            .applies = applies,
                            .takes_epilogue = takes_epilogue,
                            .tile = tile,
+                           .assess = assess,
                            .write = write_map};

@@ -56,10 +56,17 @@ static const char *write_reduction(Kernel *kernel) {
     return render("reduce/reduce.cu.in", bindings);
 }
 
+/* As measured on an H100. With no channel to take in vectors, it loads one element at a time. */
+static Assessment assess(const Plan *plan, const Task *task) {
+    (void)plan;
+    return (Assessment){.tiles = "", .memory_share = task->channel < 0 ? 0.1 : 0.86};
+}
+
 const Family reduce_family = {.name = "reduce",
                               .applies = applies,
                               .takes_epilogue = has_no_row_sum,
                               .count_parts = count_parts,
                               .tile = tile,
+                              .assess = assess,
                               .describe = describe_summed_range,
                               .write = write_reduction};

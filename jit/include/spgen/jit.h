@@ -49,16 +49,31 @@ const char *sp_jit_arch(const sp_jit *jit);
 
 sp_jit_counts sp_jit_count(const sp_jit *jit);
 
-/* Collective; blocks. Makes a model of a spec: sp_jit_plan(), then sp_model_create(). It fails on
- * every rank if it fails on one. Destroy the model, and then `*generated`. */
+/* Collective; blocks. Makes a model of a spec: sp_jit_plan_together(), then sp_model_create().
+ * Destroy the model, and then `*generated`. */
 sp_status sp_jit_model_create(sp_model **model, sp_generated **generated, sp_jit *jit,
                               const sp_generator_options *options, sp_comm *comm,
                               const sp_tensor_file *weights);
 
 /* Local; blocks. sp_generate() for the ranks of `comm` and for the target, where the options leave
- * these open, and then sp_jit_load(). After a failure `*generated` is NULL. */
+ * these open, and then sp_jit_load(). After a failure `*generated` is NULL.
+ *
+ * A kernel on wgmma that is new to this GPU is first compared with the one on mma.sync. If they
+ * differ, this and all later plans do without wgmma. So several ranks must then sp_jit_agree(). */
 sp_status sp_jit_plan(sp_generated **generated, sp_jit *jit, const sp_generator_options *options,
                       const sp_comm *comm);
+
+/* Collective; blocks. If some ranks do without wgmma and others do not, all will from now on: then
+ * `*again` is true on every rank, and each must destroy its latest plan and make it anew. */
+sp_status sp_jit_agree(sp_jit *jit, sp_comm *comm, bool *again);
+
+/* Why it does without wgmma, for the user; NULL unless it does. */
+const char *sp_jit_warning(const sp_jit *jit);
+
+/* Collective; blocks. sp_jit_plan() and sp_jit_agree(). It fails on every rank if it fails on one.
+ */
+sp_status sp_jit_plan_together(sp_generated **generated, sp_jit *jit,
+                               const sp_generator_options *options, sp_comm *comm);
 
 /* Local; blocks. Puts into the cache those kernels of a program that it lacks. */
 sp_status sp_jit_compile(sp_jit *jit, sp_generated *generated);
