@@ -689,8 +689,8 @@ static const sp_kernel map_14_launch = {
     .field_count = 14, .fields = map_14_fields};
 
 /* contract_15: conv3d, first for post_quant_conv.
- * A block computes 128 positions (4 H x 32 W) by 16 channels. Each of its 2 stages holds 128 input
- * positions for 1 tap: 14 FLOP for each byte copied. */
+ * A block computes 256 positions (2 T x 4 H x 32 W) by 16 channels. Each of its 2 stages holds 256
+ * input positions for 1 tap: 15 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -706,14 +706,14 @@ typedef struct {
 
 SP_KERNEL(contract_15, contract_15_args, 256, 1) {
     enum { INPUT_STRIDE_W = 16, WEIGHT_STRIDE_PLANE = 128, OUTPUT_STRIDE_W = 16, COLUMNS = 16,
-        SUMS_PITCH = 24, STAGES = 2, PLANES = 2, PATCH_SLOTS = 128, PLANE_PITCH = 132,
-        PATCH_BYTES = 4224, STAGE_BYTES = 4736, WEIGHT_PITCH = 128, COPIES = 1 };
+        SUMS_PITCH = 24, STAGES = 2, PLANES = 2, PATCH_SLOTS = 256, PLANE_PITCH = 260,
+        PATCH_BYTES = 8320, STAGE_BYTES = 8832, WEIGHT_PITCH = 128, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
-    const int T = sp_next_tile(&block, args.T, 1);
+    const int T0 = sp_next_tile(&block, args.T, 2);
     const int N = sp_next_tile(&block, args.N, 1);
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
@@ -723,16 +723,17 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[1] = {0};
     const int weight_offsets[1] = {0};
-    int patch_rows[1];
+    int patch_rows[2];
     SP_UNROLL
-    for (int i = 0; i < 1; i++) {
-        const int row = (warp_row * 1 + i) * 16 + lane % 16;
-        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 32 + row % 32) * 16;
+    for (int i = 0; i < 2; i++) {
+        const int row = (warp_row * 2 + i) * 16 + lane % 16;
+        patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 128 * 128 + row / 32 % 4 * 32 + row % 32)
+            * 16;
     }
     const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 16 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[2][4] = {{0}};
+    float acc[4][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 1; /* of the summed channels, one for each stage */
@@ -741,11 +742,12 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
     SP_UNROLL
     for (int i = 0; i < COPIES; i++) {
         const int slot = i * 128 + thread / PLANES;
-        const int H = H0 + slot / 32;
+        const int T = T0 + slot / 128;
+        const int H = H0 + slot / 32 % 4;
         const int W = W0 + slot % 32;
         sources[i] = (const sp_bf16 *)sp_anchor(args.input + T * args.input_stride_T
             + (N * args.input_stride_N + H * args.input_stride_H + W * INPUT_STRIDE_W + kC));
-        inside[i] = H < args.H.hi && W < args.W.hi;
+        inside[i] = T < args.T.hi && H < args.H.hi && W < args.W.hi;
     }
     SP_NO_UNROLL
     for (int slice = 0; slice < slices + STAGES - 1; slice++) {
@@ -784,14 +786,14 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
 
         if (next >= STAGES - 1) {
             const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-            const unsigned char *a[1], *b[1];
+            const unsigned char *a[2], *b[1];
             SP_UNROLL
-            for (int i = 0; i < 1; i++)
+            for (int i = 0; i < 2; i++)
                 a[i] = stage + patch_rows[i];
             SP_UNROLL
             for (int j = 0; j < 1; j++)
                 b[j] = stage + weight_row + j * 256;
-            sp_mma_shared_bf16(acc, 1, 2, a, b, patch_offsets, weight_offsets, 1);
+            sp_mma_shared_bf16(acc, 2, 2, a, b, patch_offsets, weight_offsets, 1);
         }
     }
 
@@ -799,12 +801,12 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
      * whole vectors of one row. */
     float *const sums = (float *)shared;
     SP_NO_UNROLL
-    for (int pass = 0; pass < 1; pass++) {
+    for (int pass = 0; pass < 2; pass++) {
         __syncthreads();
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 2; i++) {
+        for (int i = 0; i < 4; i++) {
             if (i / 2 == pass) {
                 sp_store2_f32(corner + i % 2 * 8, acc[i]);
                 sp_store2_f32(corner + i % 2 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
@@ -813,10 +815,11 @@ SP_KERNEL(contract_15, contract_15_args, 256, 1) {
         __syncthreads();
 
         const int line = thread / 2;
-        const int row = (line / 16 * 1 + pass) * 16 + line % 16;
-        const int H = H0 + row / 32;
+        const int row = (line / 16 * 2 + pass) * 16 + line % 16;
+        const int T = T0 + row / 128;
+        const int H = H0 + row / 32 % 4;
         const int W = W0 + row % 32;
-        const bool live = H < args.H.hi && W < args.W.hi;
+        const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 2 * 8;
         const int C = thread_channel;
         if (live) {
@@ -841,13 +844,13 @@ static const sp_field contract_15_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_POINTER, 3, 0}, {SP_WHEEL, 3, 2},
     {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3}};
 static const sp_kernel contract_15_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_15), .threads = 256, .shared_bytes = 12288,
-    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 16, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_15), .threads = 256, .shared_bytes = 17664,
+    .free_count = 5, .var_count = 6, .operand_count = 4, .tile = {1, 16, 2, 4, 32}, .flat_tile = 0,
     .field_count = 15, .fields = contract_15_fields};
 
 /* contract_16: conv3d, first for decoder.conv_in.
- * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
- * positions for 9 taps: 108 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 96 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 103 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -863,13 +866,12 @@ typedef struct {
 
 SP_KERNEL(contract_16, contract_16_args, 256, 1) {
     enum { INPUT_STRIDE_W = 16, WEIGHT_STRIDE_TAP_R = 55296, WEIGHT_STRIDE_PLANE = 27648,
-        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384,
-        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 204,
-        PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392, WEIGHT_PITCH = 3072,
-        COPIES = 2 };
+        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384, COLUMNS = 96,
+        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204,
+        PATCH_BYTES = 6528, STAGE_BYTES = 34176, WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 128);
+    const int C0 = sp_fixed_tile(&block, 384, 96);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -877,21 +879,21 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 64;
+    const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
+    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[16][4] = {{0}};
+    float acc[12][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 1; /* of the summed channels, one for each stage */
@@ -942,6 +944,8 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
                 for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -951,14 +955,14 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[4];
+                const unsigned char *a[2], *b[3];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 4; j++)
+                for (int j = 0; j < 3; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 6, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -972,10 +976,10 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 16; i++) {
-            if (i / 8 == pass) {
-                sp_store2_f32(corner + i % 8 * 8, acc[i]);
-                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 12; i++) {
+            if (i / 6 == pass) {
+                sp_store2_f32(corner + i % 6 * 8, acc[i]);
+                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -986,9 +990,9 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[4][8];
+        float result[3][8];
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -1002,7 +1006,7 @@ SP_KERNEL(contract_16, contract_16_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -1019,8 +1023,8 @@ static const sp_field contract_16_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_16_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_16), .threads = 256, .shared_bytes = 86784,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_16), .threads = 256, .shared_bytes = 68352,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 96, 1, 4, 32}, .flat_tile = 0,
     .field_count = 17, .fields = contract_16_fields};
 
 /* map_17: rms_norm + silu, first for decoder.mid_block.resnets.0.norm1. */
@@ -1105,8 +1109,8 @@ static const sp_kernel map_17_launch = {
     .field_count = 15, .fields = map_17_fields};
 
 /* contract_18: conv3d, first for decoder.mid_block.resnets.0.conv1.
- * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
- * positions for 9 taps: 108 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 96 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 103 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1122,13 +1126,12 @@ typedef struct {
 
 SP_KERNEL(contract_18, contract_18_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
-        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384,
-        COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2, PATCH_SLOTS = 204,
-        PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392, WEIGHT_PITCH = 3072,
-        COPIES = 2 };
+        WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, OUTPUT_STRIDE_W = 384, COLUMNS = 96,
+        SUMS_PITCH = 104, STAGES = 2, PLANES = 2, PATCH_SLOTS = 204, PLANE_PITCH = 204,
+        PATCH_BYTES = 6528, STAGE_BYTES = 34176, WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 128);
+    const int C0 = sp_fixed_tile(&block, 384, 96);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -1136,21 +1139,21 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 64;
+    const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
+    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[16][4] = {{0}};
+    float acc[12][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
@@ -1201,6 +1204,8 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
                 for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -1210,14 +1215,14 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[4];
+                const unsigned char *a[2], *b[3];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 4; j++)
+                for (int j = 0; j < 3; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 6, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -1231,10 +1236,10 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 16; i++) {
-            if (i / 8 == pass) {
-                sp_store2_f32(corner + i % 8 * 8, acc[i]);
-                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 12; i++) {
+            if (i / 6 == pass) {
+                sp_store2_f32(corner + i % 6 * 8, acc[i]);
+                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -1245,9 +1250,9 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[4][8];
+        float result[3][8];
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -1261,7 +1266,7 @@ SP_KERNEL(contract_18, contract_18_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -1278,13 +1283,13 @@ static const sp_field contract_18_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 2}, {SP_STRIDE, 3, 0}, {SP_STRIDE, 3, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_18_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_18), .threads = 256, .shared_bytes = 86784,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_18), .threads = 256, .shared_bytes = 68352,
+    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 96, 1, 4, 32}, .flat_tile = 0,
     .field_count = 17, .fields = contract_18_fields};
 
 /* contract_19: conv3d + add, first for decoder.mid_block.resnets.0.conv2.
- * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
- * positions for 9 taps: 108 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 96 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 103 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -1304,12 +1309,12 @@ typedef struct {
 SP_KERNEL(contract_19, contract_19_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
-        OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2,
-        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392,
+        OUTPUT_STRIDE_W = 384, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 2, PLANES = 2,
+        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 34176,
         WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 128);
+    const int C0 = sp_fixed_tile(&block, 384, 96);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -1317,21 +1322,21 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 64;
+    const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
+    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[16][4] = {{0}};
+    float acc[12][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
@@ -1382,6 +1387,8 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
                 for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -1391,14 +1398,14 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[4];
+                const unsigned char *a[2], *b[3];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 4; j++)
+                for (int j = 0; j < 3; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 6, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -1412,10 +1419,10 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 16; i++) {
-            if (i / 8 == pass) {
-                sp_store2_f32(corner + i % 8 * 8, acc[i]);
-                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 12; i++) {
+            if (i / 6 == pass) {
+                sp_store2_f32(corner + i % 6 * 8, acc[i]);
+                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -1426,9 +1433,9 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[4][8];
+        float result[3][8];
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -1446,7 +1453,7 @@ SP_KERNEL(contract_19, contract_19_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + T * args.output_stride_T
@@ -1464,8 +1471,8 @@ static const sp_field contract_19_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 4, 0}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0}, {SP_STRIDE, 4, 3},
     {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_19_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_19), .threads = 256, .shared_bytes = 86784,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_19), .threads = 256, .shared_bytes = 68352,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 96, 1, 4, 32}, .flat_tile = 0,
     .field_count = 21, .fields = contract_19_fields};
 
 /* map_20: rms_norm, first for decoder.mid_block.attentions.0.norm. */
@@ -2204,8 +2211,8 @@ static const sp_kernel contract_23_launch = {
     .field_count = 18, .fields = contract_23_fields};
 
 /* contract_24: conv3d + add, first for decoder.up_blocks.0.resnets.2.conv2.
- * A block computes 128 positions (4 H x 32 W) by 128 channels. Each of its 2 stages holds 204 input
- * positions for 9 taps: 108 FLOP for each byte copied. */
+ * A block computes 128 positions (4 H x 32 W) by 96 channels. Each of its 2 stages holds 204 input
+ * positions for 9 taps: 103 FLOP for each byte copied. */
 typedef struct {
     sp_loop N, T, H, W;
     const sp_bf16 *input;
@@ -2226,12 +2233,12 @@ typedef struct {
 SP_KERNEL(contract_24, contract_24_args, 256, 1) {
     enum { INPUT_STRIDE_W = 384, WEIGHT_STRIDE_TAP_R = 1327104, WEIGHT_STRIDE_PLANE = 27648,
         WEIGHT_STRIDE_TAP_S = 9216, WEIGHT_STRIDE_TAP_T = 3072, RESIDUAL_STRIDE_W = 384,
-        OUTPUT_STRIDE_W = 384, COLUMNS = 128, SUMS_PITCH = 136, STAGES = 2, PLANES = 2,
-        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 43392,
+        OUTPUT_STRIDE_W = 384, COLUMNS = 96, SUMS_PITCH = 104, STAGES = 2, PLANES = 2,
+        PATCH_SLOTS = 204, PLANE_PITCH = 204, PATCH_BYTES = 6528, STAGE_BYTES = 34176,
         WEIGHT_PITCH = 3072, COPIES = 2 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 384, 128);
+    const int C0 = sp_fixed_tile(&block, 384, 96);
     const int W0 = sp_next_tile(&block, args.W, 32);
     const int H0 = sp_next_tile(&block, args.H, 4);
     const int T = sp_next_tile(&block, args.T, 1);
@@ -2239,21 +2246,21 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
     const int thread = (int)threadIdx.x;
     const int lane = thread % 32;
     const int warp_row = thread / 64;
-    const int warp_column = thread / 32 % 2 * 64;
+    const int warp_column = thread / 32 % 2 * 48;
 
     /* A stage is the patch and then the weights, each in planes of 8 channels. */
     const int patch_offsets[9] = {0, 16, 32, 544, 560, 576, 1088, 1104, 1120};
-    const int weight_offsets[9] = {0, 2048, 4096, 6144, 8192, 10240, 12288, 14336, 16384};
+    const int weight_offsets[9] = {0, 1536, 3072, 4608, 6144, 7680, 9216, 10752, 12288};
     int patch_rows[2];
     SP_UNROLL
     for (int i = 0; i < 2; i++) {
         const int row = (warp_row * 2 + i) * 16 + lane % 16;
         patch_rows[i] = (lane / 16 * PLANE_PITCH + row / 32 * 34 + row % 32) * 16;
     }
-    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 1152 + warp_column + lane / 16 * 8
+    const int weight_row = PATCH_BYTES + (lane / 8 % 2 * 864 + warp_column + lane / 16 * 8
         + lane % 8) * 16;
 
-    float acc[16][4] = {{0}};
+    float acc[12][4] = {{0}};
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 24; /* of the summed channels, one for each stage */
@@ -2304,6 +2311,8 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
                     + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
                 SP_UNROLL
                 for (int row = 0; row < 18; row += 2) {
+                    if (first_row >= 2)
+                        break;
                     const bool wanted = C0 + column < 384;
                     sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
                         weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
@@ -2313,14 +2322,14 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
 
             if (next >= STAGES - 1) {
                 const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[2], *b[4];
+                const unsigned char *a[2], *b[3];
                 SP_UNROLL
                 for (int i = 0; i < 2; i++)
                     a[i] = stage + patch_rows[i];
                 SP_UNROLL
-                for (int j = 0; j < 4; j++)
+                for (int j = 0; j < 3; j++)
                     b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 2, 8, a, b, patch_offsets, weight_offsets, 9);
+                sp_mma_shared_bf16(acc, 2, 6, a, b, patch_offsets, weight_offsets, 9);
             }
         }
     }
@@ -2334,10 +2343,10 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         float *const corner = sums + (warp_row * 16 + lane / 4) * SUMS_PITCH + warp_column
             + lane % 4 * 2;
         SP_UNROLL
-        for (int i = 0; i < 16; i++) {
-            if (i / 8 == pass) {
-                sp_store2_f32(corner + i % 8 * 8, acc[i]);
-                sp_store2_f32(corner + i % 8 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
+        for (int i = 0; i < 12; i++) {
+            if (i / 6 == pass) {
+                sp_store2_f32(corner + i % 6 * 8, acc[i]);
+                sp_store2_f32(corner + i % 6 * 8 + 8 * SUMS_PITCH, acc[i] + 2);
             }
         }
         __syncthreads();
@@ -2348,9 +2357,9 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
         const int W = W0 + row % 32;
         const bool live = H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
-        float result[4][8];
+        float result[3][8];
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 float raw[8];
@@ -2368,7 +2377,7 @@ SP_KERNEL(contract_24, contract_24_args, 256, 1) {
             }
         }
         SP_UNROLL
-        for (int j = 0; j < 4; j++) {
+        for (int j = 0; j < 3; j++) {
             const int C = thread_channel + j * 32;
             if (live) {
                 sp_store8_bf16(args.output + sp_wheel_slot(T, args.output_wheel_T)
@@ -2386,8 +2395,8 @@ static const sp_field contract_24_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, 
     {SP_POINTER, 4, 0}, {SP_WHEEL, 4, 2}, {SP_WIDE_STRIDE, 4, 2}, {SP_STRIDE, 4, 0},
     {SP_STRIDE, 4, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_24_launch = {
-    .entry = SP_KERNEL_ENTRY(contract_24), .threads = 256, .shared_bytes = 86784,
-    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 128, 1, 4, 32}, .flat_tile = 0,
+    .entry = SP_KERNEL_ENTRY(contract_24), .threads = 256, .shared_bytes = 68352,
+    .free_count = 5, .var_count = 9, .operand_count = 5, .tile = {1, 96, 1, 4, 32}, .flat_tile = 0,
     .field_count = 22, .fields = contract_24_fields};
 
 /* contract_25: conv3d, first for decoder.up_blocks.0.upsamplers.0.time_conv.
@@ -8425,7 +8434,7 @@ static const sp_weight weight_table[] = {
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x61b2ca9fe04dd2f7U,
+    .fingerprint = 0x6ba8ad7020cfd835U,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,

@@ -48,7 +48,7 @@ static double points_of(const Plan *plan, const Task *task, Vars vars) {
 }
 
 /* A library's bits may depend on the number of rows. */
-static bool is_small(const Plan *plan, Task *task) {
+static bool is_small(Plan *plan, Task *task) {
     return task->stream.clock && task_result(plan, task)->producer == task &&
            !task_family(plan, task)->call && points_of(plan, task, task_row_vars(task)) < FULL_ROWS;
 }
@@ -84,7 +84,7 @@ static bool is_marked(const Batcher *batcher, const bool *marks, const Task *tas
 
 /* An input cannot be kept for later rounds, so all of its readers run ahead, or none. */
 static void find_early(const Batcher *batcher) {
-    const Plan *plan = batcher->plan;
+    Plan *plan = batcher->plan;
     FOR_EACH (buffer, plan->buffers)
         if ((*buffer)->tensor->role == TENSOR_INPUT)
             batcher->timings[(*buffer)->tensor->id] = EARLY;
@@ -126,7 +126,7 @@ static void trim_early(const Batcher *batcher) {
 }
 
 static void find_late(const Batcher *batcher) {
-    const Plan *plan = batcher->plan;
+    Plan *plan = batcher->plan;
     bool *awaited = NEW_ARRAY(plan->cx, bool, plan->buffers.count); /* by a task that is not late */
     for (int at = plan->tasks.count - 1; at >= 0; at--) {
         Task *task = plan->tasks.items[at];

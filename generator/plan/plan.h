@@ -217,7 +217,7 @@ typedef struct {
     bool arch_specific; /* as sm_90a: the code may use what only this architecture has */
     bool wide_offsets;
     bool generated_gemm;
-    int chunks_at_once; /* through small layers; 0: as many as are worth it */
+    int chunks_at_once;   /* through small layers; 0: as many as are worth it */
     const Tuning *tuning; /* may be NULL */
 } PlanOptions;
 

@@ -20,17 +20,20 @@ typedef struct {
     Plan *plan;
     const Subject *subject;
     Buffer *plain; /* NULL if all candidates read the weights as they are packed */
+    int row;
     Tensors inputs;
 } Builder;
 
-/* A port holds what one call brings. */
-static int64_t count_elements(const Plan *plan, const Buffer *buffer) {
+/* A port holds what one call brings, or the whole clip if the row is of a pass over that. */
+static int64_t count_elements(const Builder *builder, const Buffer *buffer) {
+    const Plan *plan = builder->plan;
+    bool whole_clip = plan->pass.row && builder->row >= plan->pass.row;
     const Tensor *tensor = buffer->tensor;
     if (!tensor_is_port(tensor))
         return buffer->layout.bytes / dtype_bytes(tensor->dtype);
     int64_t elements = 1;
     for (int axis = 0; axis < tensor->shape.rank; axis++)
-        elements *= axis == buffer->stream.axis && buffer->stream.clock
+        elements *= axis == buffer->stream.axis && buffer->stream.clock && !whole_clip
                         ? longest_chunk(plan, buffer->stream.clock)
                         : cut_longest(buffer->held.stored.along[axis]);
     return elements;
@@ -49,7 +52,7 @@ static void add_tensor(const Builder *builder, Tensors *tensors, const Tensor *t
     if (find_tensor(tensors, buffer) >= 0)
         return;
     table.dtype = runtime_dtype(tensor->dtype);
-    table.elements = count_elements(builder->plan, buffer);
+    table.elements = count_elements(builder, buffer);
     table.row = table.row ? table.row : table.elements;
     PUSH(builder->cx, tensors->buffers, buffer);
     PUSH(builder->cx, tensors->tables, table);
@@ -173,7 +176,7 @@ static int busiest_rank(const Plan *plan, const Task *task) {
 /* The last of the longest chunks, since the first ones of a stream read mostly padding. */
 static int busiest_row(const Plan *plan, const Clock *clock) {
     int busiest = 0;
-    for (int row = 1; clock && row < plan->rows; row++)
+    for (int row = 1; clock && row + 1 < clock_entries(plan); row++)
         if (clock->known[row + 1] - clock->known[row] >=
             clock->known[busiest + 1] - clock->known[busiest])
             busiest = row;
@@ -194,8 +197,12 @@ sp_trial trial_build(Trials *trials, const Subject *subject, bool others) {
     Plan *plan = trials->sandbox;
     const Task *task = subject->task;
     const Family *reference = task->family->reference;
-    Builder builder = {trials, plan->cx, plan, subject,
-                       .plain = reference && reference->pack ? plain_weight(plan, task) : NULL};
+    Builder builder = {trials,
+                       plan->cx,
+                       plan,
+                       subject,
+                       .plain = reference && reference->pack ? plain_weight(plan, task) : NULL,
+                       .row = busiest_row(plan, task->stream.clock)};
     invent_inputs(&builder);
 
     sp_candidate *candidates = NEW_ARRAY(plan->cx, sp_candidate, 2 + MAX_OTHER_TILINGS);
@@ -209,7 +216,7 @@ sp_trial trial_build(Trials *trials, const Subject *subject, bool others) {
             candidate_of(&builder, with_tiling(plan, task, &offers.items[i].tiling));
     return (sp_trial){.program = &trials->program->tables,
                       .rank = busiest_rank(plan, task),
-                      .row = busiest_row(plan, task->stream.clock),
+                      .row = builder.row,
                       .layer_count = subject->layers.count,
                       .layers = subject->layers.items,
                       .input_count = builder.inputs.tables.count,

@@ -9,7 +9,7 @@ static bool is_on_wheel(const Buffer *buffer) {
 static void shorten_wheel(const Plan *plan, Buffer *buffer) {
     int axis = buffer->stream.axis;
     int64_t period = 1;
-    for (int row = 0; row < plan->rows; row++)
+    for (int row = 0; row + 1 < clock_entries(plan); row++)
         period = max64(period, buffer->stream.clock->known[row + 1] - buffer->held.kept_from[row]);
     buffer->layout.period[axis] = period;
     buffer->layout.bytes =

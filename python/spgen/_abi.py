@@ -169,7 +169,6 @@ _RESULTS: dict[str, Any] = {
     "sp_generated_destroy": None,
     "sp_generated_error": c_char_p,
     "sp_generated_program": c_void_p,
-    "sp_generated_warning": c_char_p,
     "sp_jit_warning": c_char_p,
     "sp_last_error": c_char_p,
     "sp_model_destroy": None,

@@ -74,10 +74,8 @@ class Trust(Planting):
     def test_all_ranks_follow_the_one_with_a_wrong_kernel(self):
         right, _ = self.run_model("--arch=sm_90", "--ranks=2", env={})
         wrong = self.compiler({"": LAST_BIT})
-        rank = self.script(
-            "rank",
-            f'[ "${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}" = 1 ] && export SPGEN_CC="{wrong}"\nexec "$@"',
-        )
+        second = '[ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 1 ]'
+        rank = self.script("rank", f'{second} && export SPGEN_CC="{wrong}"\nexec "$@"')
         launcher = os.environ.get("SPGEN_MPIEXEC", cached("MPIEXEC_EXECUTABLE"))
         mpiexec = self.script("mpiexec", f'shift 2\nexec {launcher} -n 2 "{rank}" "$@"')
         env = {"SPGEN_VERIFY": "1", "SPGEN_MPIEXEC": mpiexec}

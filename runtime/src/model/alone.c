@@ -24,5 +24,7 @@ sp_status sp_launch_alone(const sp_program *program, const sp_step *step, int ra
     SP_TRY_CUDA(cudaFuncSetAttribute(step->kernel->entry,
                                      cudaFuncAttributeMaxDynamicSharedMemorySize,
                                      step->kernel->shared_bytes));
-    return sp_launch_step(&(sp_call){&model, operands, .stream = stream}, &moved, stream);
+    bool whole_clip = program->pass_row && row >= program->pass_row;
+    return sp_launch_step(&(sp_call){&model, operands, whole_clip, .stream = stream}, &moved,
+                          stream);
 }
