@@ -84,11 +84,12 @@ static void invent_inputs(Builder *builder) {
     const Task *task = builder->subject->task;
     const Node *node = &task->node;
     const Access *repacked = builder->plain ? node->operands[CONTRACT_WEIGHT] : NULL;
-    for (int i = 0; i < node->operand_count; i++)
+    for (int i = 0; i < node->operand_count; i++) {
+        bool plain = builder->plain && i == CONTRACT_WEIGHT;
         add_tensor(builder, &builder->inputs,
-                   node->operands[i] == repacked ? builder->plain->tensor
-                                                 : node->operands[i]->tensor,
+                   plain ? builder->plain->tensor : node->operands[i]->tensor,
                    values_of_operand(node, i));
+    }
     FOR_EACH (read, task->reads)
         if (*read != repacked)
             add_tensor(builder, &builder->inputs, (*read)->tensor,

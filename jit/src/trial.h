@@ -22,7 +22,7 @@ sp_status sp_bench_prepare(sp_jit *jit);
 
 /* Invents the inputs, and runs the reference. A launch fails once it has taken `patience` seconds.
  * Close the bench also after a failure. */
-sp_status sp_bench_open(sp_bench **bench, sp_jit *jit, const sp_trial *trial, double patience);
+sp_status sp_bench_open(sp_bench **made, sp_jit *jit, const sp_trial *trial, double patience);
 void sp_bench_close(sp_bench *bench);
 
 /* Runs a candidate that has been loaded, and compares its results with the reference's. */

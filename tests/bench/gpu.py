@@ -9,6 +9,7 @@
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -26,8 +27,10 @@ BUNDLE = SOURCE / "build-bundle"
 TORCH = [sys.executable, "-B", Path(__file__).with_name("time_torch.py")]
 PARALLELIZE = [sys.executable, "-B", Path(__file__).with_name("time_parallelize.py")]
 CORES = len(os.sched_getaffinity(0))
-CHECKING_SHARE = 0.65  # of the time; the rest is kept for timing
+CHECKING_SHARE = 0.6  # of the time; the rest is kept for timing
 REPEAT = 5
+TUNING_SECONDS = 40
+FAMILIES = {"sm_90": "mma.sync", "sm_90a": "wgmma"}  # on Hopper; other GPUs have only the first
 
 
 class Model(NamedTuple):
@@ -35,9 +38,30 @@ class Model(NamedTuple):
     spec: str
     timed: str
     checked: str  # at full width, on less data
-    tiny: str  # for the sanitizer, and for all of a rehearsal
+    tiny: str  # for the sanitizer, and for all of a rehearsal; wide enough for wgmma
+    backward: bool = False
+    in_torch: bool = False  # plain_torch.py has it
+
+    @property
+    def name(self):
+        return f"{self.spec}_backward" if self.backward else self.spec
 
 
+DIT = Model(
+    "DiT block",
+    "wan21_dit_blocks",
+    timed="tokens=32760 depth=1",
+    checked="tokens=2730 depth=1",
+    tiny="tokens=70 depth=1 text_tokens=7 heads=2 head_dim=64 ffn_dim=72",
+    in_torch=True,
+)
+SD = Model(
+    "SD decoder",
+    "sd_vae_decoder",
+    timed="width=1024 height=1024",
+    checked="width=256 height=256",
+    tiny="width=16 height=16 dim=24 groups=4 levels=2 depth=0",
+)
 MODELS = (
     Model(
         "Wan decoder",
@@ -45,14 +69,12 @@ MODELS = (
         timed="width=832 height=480 frames=81",
         checked="width=208 height=120 frames=9",
         tiny="width=16 height=16 frames=9 dim=8",
+        in_torch=True,
     ),
-    Model(
-        "DiT block",
-        "wan21_dit_blocks",
-        timed="tokens=32760 depth=1",
-        checked="tokens=2730 depth=1",
-        tiny="tokens=45 depth=1 text_tokens=7 heads=2 head_dim=32 ffn_dim=72",
-    ),
+    DIT,
+    SD,
+    DIT._replace(title="DiT block with backward", backward=True, in_torch=False),
+    SD._replace(title="SD decoder with backward", timed="width=512 height=512", backward=True),
 )
 WAN = MODELS[0]
 HAVE_DIFFUSERS = importlib.util.find_spec("diffusers") is not None
@@ -67,13 +89,24 @@ def nccl_options():
     return []
 
 
+def family_of(arch):
+    return FAMILIES.get(arch, FAMILIES["sm_90"])
+
+
+def worst_error(report):
+    return max(output["relative_error"] for output in json.loads(report)["outputs"])
+
+
 class Bench:
     def __init__(self, folder, logs, rehearsal):
         self.folder, self.rehearsal = folder, rehearsal
         self.on = "--on=sim" if rehearsal else "--on=gpu"
         self.device = "no device"
+        self.archs = list(FAMILIES)
         environment = os.environ | {
             "SPGEN_CACHE": str(folder / "cache"),
+            # A fallback to mma.sync would pass the checks, and be timed, in wgmma's name.
+            "SPGEN_VERIFY": "0",
             "SPGEN_PYTHON": sys.executable,
             "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
             # What PyTorch tunes while the GPU is shared must not decide its timed runs.
@@ -86,10 +119,18 @@ class Bench:
     def params(self, model, size):
         return getattr(model, "tiny" if self.rehearsal else size)
 
-    def spgen(self, command, model, size):
-        spec = SOURCE / f"specs/{model.spec}.yaml"
-        params = [f"-D{param}" for param in self.params(model, size).split()]
-        return [self.folder / "bin/spgen", command, spec, "--ranks=1", "--json", *params]
+    def spgen(self, command, model, size, arch=None, ranks=1):
+        words = [self.folder / "bin/spgen", command, SOURCE / f"specs/{model.spec}.yaml"]
+        words += [f"-D{param}" for param in self.params(model, size).split()]
+        words += [f"--ranks={ranks}", "--json"] + ["--backward"] * model.backward
+        return words + ([f"--arch={arch}"] if arch else [])
+
+    def find_families(self):
+        """Only Hopper has both. Elsewhere spgen plans for the GPU that it finds."""
+        if not self.rehearsal:
+            code = "import torch; print(torch.cuda.get_device_capability() == (9, 0))"
+            on_hopper = "True" in self.steps.run("capability", sys.executable, "-c", code)
+            self.archs = self.archs if on_hopper else [None]
 
     def configure(self):
         options = nccl_options() + (bundle.cmake_options(BUNDLE) if BUNDLE.exists() else [])
@@ -100,7 +141,7 @@ class Bench:
         self.steps.run(target, "cmake", "--build", self.folder, "-j", CORES, "--target", target)
 
     def plan(self, model, size):
-        path = self.folder / f"{model.spec}_{size}.json"
+        path = self.folder / f"{model.name}_{size}.json"
         self.steps.run(f"{path.stem}_plan", *self.spgen("plan", model, size), "-o", path)
         return path
 
@@ -114,29 +155,58 @@ class Bench:
             raise StepError("FAILED: every test was skipped")
         return f"{passed} passed, {skipped} skipped"
 
-    def sanitize(self, model, tool):
-        once = [*self.spgen("bench", model, "tiny"), self.on, "--warmup=0", "--repeat=1"]
+    def sanitize(self, model, arch, tool):
+        name = f"{model.name}_{arch}_{tool}"
+        once = [*self.spgen("bench", model, "tiny", arch), self.on, "--warmup=0", "--repeat=1"]
         if self.rehearsal:
-            self.steps.run(f"{model.spec}_{tool}", *once)
+            self.steps.run(name, *once)
             return "rehearsed without it"
         if not shutil.which("compute-sanitizer"):
             return "left out: not installed"
         options = [f"--tool={tool}", "--target-processes=all", "--error-exitcode=1"]
-        self.steps.run(f"{model.spec}_{tool}", "compute-sanitizer", *options, *once)
+        self.steps.run(name, "compute-sanitizer", *options, *once)
         return "clean"
 
     def compare(self, model):
         plan = self.plan(model, "checked")
         self.steps.run(f"{plan.stem}_record", *TORCH, plan, "--record")
         files = [f"--{kind}={plan.with_suffix(f'.{kind}')}" for kind in ("weights", "reference")]
-        said = self.steps.run(plan.stem, *self.spgen("check", model, "checked"), self.on, *files)
-        return f"relative error {json.loads(said)['outputs'][0]['relative_error']:.1e}"
+        errors = []
+        for arch in self.archs:
+            words = [*self.spgen("check", model, "checked", arch), self.on, *files]
+            error = worst_error(self.steps.run(f"{plan.stem}_{arch}", *words))
+            errors.append(f"{error:.1e} on {family_of(arch)}")
+        return f"relative error {', '.join(errors)}"
 
-    def time_spgen(self, model, repeat):
-        words = [*self.spgen("bench", model, "timed"), self.on, f"--repeat={repeat}"]
-        report = json.loads(self.steps.run(f"{model.spec}_bench", *words))
+    def compare_ranks(self, model):
+        """Two ranks share the GPU through the real NCCL, and are compared with one."""
+        transport = [] if self.rehearsal else ["env", "SPGEN_TRANSPORT=nccl_shared"]
+        words = [*transport, *self.spgen("check", model, "checked", self.archs[-1], 2), self.on]
+        return f"relative error {worst_error(self.steps.run(f'{model.name}_ranks', *words)):.1e}"
+
+    def table_of(self, model, size):
+        return self.folder / f"{model.name}_{size}.tuning"
+
+    def tune(self, model, size):
+        """It fails if a candidate differs from the kernel on mma.sync."""
+        words = [*self.spgen("tune", model, size, self.archs[-1]), self.on]
+        words += [f"--budget={TUNING_SECONDS}", "-o", self.table_of(model, size)]
+        trials = json.loads(self.steps.run(f"{model.name}_{size}_tune", *words))["trials"]
+        agreed = [[c for c in trial["candidates"] if c["outcome"] == "timed"] for trial in trials]
+        layers = f"{sum(map(bool, agreed))} of {len(trials)} layers"
+        return f"{sum(map(len, agreed))} kernels agree, in {layers}"
+
+    def time_spgen(self, model, arch, repeat, *flags):
+        words = [*self.spgen("bench", model, "timed", arch), self.on, f"--repeat={repeat}", *flags]
+        name = f"{model.name}_{arch}_bench{'_tuned' * len(flags)}"
+        report = json.loads(self.steps.run(name, *words))
         self.device = report["device"]
         return report["total"]["milliseconds"]
+
+    def time_tuned(self, model):
+        self.tune(model, "timed")
+        table = f"--tuning={self.table_of(model, 'timed')}"
+        return self.time_spgen(model, self.archs[-1], REPEAT, table)
 
     def build_package(self):
         """As in a wheel: with no toolkit, and bound to the libraries that PyTorch loads."""
@@ -152,6 +222,7 @@ class Bench:
         words = [
             "env",
             f"PYTHONPATH={':'.join(map(str, path))}",
+            "SPGEN_VERIFY=1",
             *PARALLELIZE,
             f"--repeat={repeat}",
         ]
@@ -176,36 +247,46 @@ def attempt(step, *arguments):
         return error
 
 
+def list_checks(bench):
+    checks = {"tests labelled gpu": [bench.gpu_tests]}
+    checks["spgen.parallelize, against diffusers in f32"] = [bench.check_parallelize]
+    for model in MODELS:
+        if model.in_torch:
+            checks[f"{model.title}, against PyTorch in f32"] = [bench.compare, model]
+        else:
+            checks[f"{model.title}, spgen tune"] = [bench.tune, model, "checked"]
+        checks[f"{model.title}, 2 ranks on NCCL against 1"] = [bench.compare_ranks, model]
+    for model, arch, tool in itertools.product((WAN, DIT), bench.archs, ("memcheck", "racecheck")):
+        checks[f"{model.title}, {tool} on {family_of(arch)}"] = [bench.sanitize, model, arch, tool]
+    return checks
+
+
 def check_and_warm_up(bench, plans):
     """All that may share the GPU. Compiling for the timed runs is slowest, so it goes first."""
     with ThreadPoolExecutor(CORES) as pool:
-        for model in MODELS:
+        for model in (WAN, DIT):
             pool.submit(attempt, bench.time_torch, plans[model], 1, "--compile")
         bench.build("spgen_gpu_tests")
-        for model in MODELS:
-            pool.submit(attempt, bench.time_spgen, model, 1)
-        checks = {"tests labelled gpu": [bench.gpu_tests]}
-        checks["spgen.parallelize, against diffusers in f32"] = [bench.check_parallelize]
-        for model in MODELS:
-            checks[f"{model.title}, against PyTorch in f32"] = [bench.compare, model]
-            for tool in ("memcheck", "racecheck"):
-                checks[f"{model.title}, compute-sanitizer {tool}"] = [bench.sanitize, model, tool]
-        started = {title: pool.submit(attempt, *check) for title, check in checks.items()}
+        for model, arch in itertools.product(MODELS, bench.archs):
+            pool.submit(attempt, bench.time_spgen, model, arch, 1)
+        started = {title: pool.submit(attempt, *job) for title, job in list_checks(bench).items()}
     return {title: future.result() for title, future in started.items()}
 
 
 def time_in_turn(bench, plans):
-    """Compiled PyTorch goes last, since it alone may use up the time."""
-    contenders = {
-        "spgen": lambda model: bench.time_spgen(model, REPEAT),
-        "PyTorch": lambda model: bench.time_torch(plans[model], REPEAT),
-        "PyTorch, compiled": lambda model: bench.time_torch(plans[model], REPEAT, "--compile"),
-    }
-    times = {(m, who): attempt(time, m) for who, time in contenders.items() for m in MODELS[::-1]}
+    """What may use up the time goes last: compiled PyTorch, and tuning."""
+    times = {model: {} for model in MODELS}
+    for model, arch in itertools.product(MODELS, bench.archs[::-1]):
+        times[model][f"spgen on {family_of(arch)}"] = attempt(bench.time_spgen, model, arch, REPEAT)
+    for who, *flags in (["PyTorch"], ["PyTorch, compiled", "--compile"]):
+        for model in (DIT, WAN):
+            times[model][who] = attempt(bench.time_torch, plans[model], REPEAT, *flags)
+    times[WAN]["spgen, tuned"] = attempt(bench.time_tuned, WAN)
+    ours = f"spgen on {family_of(bench.archs[-1])}"
     return {
-        f"{model.title}, {who}": describe(times[model, who], times[model, "spgen"], plans[model])
+        f"{model.title}, {who}": describe(time, times[model][ours], plans[model])
         for model in MODELS
-        for who in contenders
+        for who, time in times[model].items()
     }
 
 
@@ -229,6 +310,7 @@ def measure(bench, seconds):
     bench.steps.allowed_seconds = CHECKING_SHARE * seconds
     bench.configure()
     bench.build("spgen")
+    bench.find_families()
     plans = {model: bench.plan(model, "timed") for model in MODELS}
     rows = check_and_warm_up(bench, plans)
     bench.steps.allowed_seconds = seconds
@@ -245,7 +327,7 @@ def print_table(bench, rows):
         print(f"{model.title}: {bench.params(model, 'timed')}")
     print()
     for title, result in rows.items():
-        print(f"{title:<44} {result}")
+        print(f"{title:<52} {result}")
 
 
 def main():

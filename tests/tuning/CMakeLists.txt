@@ -13,3 +13,5 @@ foreach(name IN LISTS names)
     ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli" "SPGEN_BUILD=${PROJECT_BINARY_DIR}"
       SPGEN_HAVE_CUDA=${SPGEN_HAVE_CUDA})
 endforeach()
+# It tells a hang from a slow kernel by the clock, which sanitizers would upset.
+set_tests_properties(tuning_tune PROPERTIES LABELS slow)

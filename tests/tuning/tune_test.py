@@ -14,12 +14,23 @@ from planting import (
     Planting,
 )
 
-from harness import main
+from harness import SOURCE, SPGEN, execute, main
 
 ATTENTION = """
 dtype: bf16
 inputs: {x: {axes: NSC, shape: [1, 150, 128]}}
 layers: [{name: look, op: attention, from: [x, x, x], causal: true}]
+"""
+
+# It only generates, so it does without the runtime.
+PROJECT = f"""
+cmake_minimum_required(VERSION 3.22)
+project(tuned C)
+include("{SOURCE}/cmake/SpgenAddLibrary.cmake")
+add_library(spgen::runtime_sim INTERFACE IMPORTED)
+add_library(spgen::sim INTERFACE IMPORTED)
+spgen_add_library(net SPEC model.yaml ARCH sm_90a TUNING table SIMULATOR)
+add_custom_target(text DEPENDS net.spgen/model.cu)
 """
 
 
@@ -114,6 +125,18 @@ class Tune(Planting):
         (trial,) = self.tune(spec, HOPPER, env=env, status=1)
         outcomes = {each["outcome"] for each in trial["candidates"][1:]}
         self.assertLessEqual({"differs", "timed"}, outcomes)
+
+    def test_cmake_follows_the_table_and_its_changes(self):
+        (trial,) = self.tune(CONVOLUTION, HOPPER, "--budget=0")
+        self.write("CMakeLists.txt", PROJECT)
+        build = self.folder / "build"
+        execute("cmake", "-S", self.folder, "-B", build, f"-DSPGEN_HOST_EXECUTABLE={SPGEN}")
+        choice = {"family": "contract", "tile": "", "layers": trial["layers"]}
+        for choices in ([], [choice]):
+            self.write("table", json.dumps(self.table() | {"choices": choices}))
+            execute("cmake", "--build", build, "--target", "text")
+            source = (build / "net.spgen/model.cu").read_text()
+            self.assertEqual("contract_wgmma" in source, not choices)
 
     def test_with_no_time_the_table_is_empty(self):
         (trial,) = self.tune(CONVOLUTION, "--budget=0")
