@@ -17,6 +17,7 @@ typedef struct {
     const PlanOptions *options;
     Plan *plan; /* NULL if it was refused */
     double work, traffic;
+    int computing; /* the ranks that do any arithmetic */
 } Candidate;
 
 typedef LIST(Candidate) CandidateList;
@@ -73,13 +74,19 @@ static void evaluate(Context *cx, void *data) {
             (double)launched[rank].flops + FLOPS_PER_BYTE * (double)launched[rank].bytes_moved;
         candidate->work = work > candidate->work ? work : candidate->work;
         candidate->traffic += (double)exchanged[rank].bytes_sent;
+        candidate->computing += launched[rank].flops > 0;
     }
     candidate->plan = plan;
 }
 
+/* Where reading the weights is most of the work, even one rank alone is within the tolerance. */
+static double tolerance(const Candidate *candidate, const Candidate *other) {
+    return candidate->computing == 1 && other->computing > 1 ? 1 : TOLERATED_IMBALANCE;
+}
+
 static bool is_balanced(const CandidateList *list, const Candidate *candidate) {
     FOR_EACH (other, *list)
-        if (other->plan && candidate->work > TOLERATED_IMBALANCE * other->work)
+        if (other->plan && candidate->work > tolerance(candidate, other) * other->work)
             return false;
     return true;
 }

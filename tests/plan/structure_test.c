@@ -120,6 +120,8 @@ static void test_the_chunk_dim_has_the_least_traffic(void **state) {
     assert_string_equal(plan->chunk_dims, "W");
     assert_non_null(strstr(plan->notes.items[0], "W has the least traffic: 0 bytes"));
     assert_non_null(strstr(plan->notes.items[0], "N gives the busiest rank"));
+    const char *wide = "op: conv2d, kernel_size: 7, padding: 3, out_channels: 512";
+    assert_string_not_equal(plan_layer(*state, "4, 1", "ranks: 2", wide)->chunk_dims, "N");
 }
 
 static void test_a_rank_count_is_factored_for_the_least_traffic(void **state) {
