@@ -71,8 +71,8 @@ static void test_a_branch_may_be_empty_at_first(void **state) {
     assert_int_equal(plan->cache_bytes, 0);
 }
 
-/* Of each two neighbours one is read while the other is written, so there are two rings. */
-static void test_layers_share_rings(void **state) {
+/* Of each two neighbours one is read while the other is written, so there are two wheels. */
+static void test_layers_share_wheels(void **state) {
     const char *layers = "{name: a, op: conv1d, over: T, kernel_size: 3, causal: true, repeat: 10}";
     Plan *plan = plan_stream(*state, 4, 4, 3, layers);
     assert_int_equal(input_of(plan, "a.1")->memory.offset, input_of(plan, "a.3")->memory.offset);
@@ -178,7 +178,7 @@ int main(void) {
         SPEC_TEST(test_a_warm_up_may_take_thousands_of_calls),
         SPEC_TEST(test_only_values_that_count_positions_end_a_stream),
         SPEC_TEST(test_a_branch_may_be_empty_at_first),
-        SPEC_TEST(test_layers_share_rings),
+        SPEC_TEST(test_layers_share_wheels),
         SPEC_TEST(test_a_first_frame_that_stays_in_use_is_stored_apart),
         SPEC_TEST(test_the_warm_up_outlasts_a_fused_padding),
         SPEC_TEST(test_any_factor_can_be_streamed),

@@ -8,7 +8,8 @@ enum {
     PLANE_BYTES = (SLOTS | 1) * 16
 };
 
-SP_DEVICE void init_ring(uint32_t full, int writers, uint32_t empty, int readers, uint32_t stages) {
+SP_DEVICE void init_stages(uint32_t full, int writers, uint32_t empty, int readers,
+                           uint32_t stages) {
     for (uint32_t i = 0; i < stages; i++) {
         sp_barrier_init(full + 8 * i, writers);
         sp_barrier_init(empty + 8 * i, readers);
@@ -128,8 +129,8 @@ SP_DEVICE void convolve(const conv_args *args, bool turns) {
     const uint32_t base = sp_shared_address(shared);
     const int warp = sp_warp_index();
     if (threadIdx.x == 0) {
-        init_ring(base + FULL, 32 + 1, base + EMPTY, turns ? 4 : 8, STAGES);
-        init_ring(base + TURN, 4, base + TURN + 8, 4, 1);
+        init_stages(base + FULL, 32 + 1, base + EMPTY, turns ? 4 : 8, STAGES);
+        init_stages(base + TURN, 4, base + TURN + 8, 4, 1);
         sp_publish_shared();
     }
     __syncthreads();
@@ -214,7 +215,7 @@ SP_KERNEL(correlate, conv_args, PIPELINE_THREADS, 1) {
     }
 }
 
-/* Attention. Tiles are swizzled panels of 64 channels, and keys and values share one ring. The
+/* Attention. Tiles are swizzled panels of 64 channels, and keys and values share the stages. The
  * inputs are small, so the softmax keeps no maximum. */
 
 enum { QUERY_BYTES = QUERIES * HEAD * 2, KEY_BYTES = KEYS * HEAD * 2 };
@@ -222,7 +223,7 @@ enum { QUERY_BYTES = QUERIES * HEAD * 2, KEY_BYTES = KEYS * HEAD * 2 };
 typedef struct {
     uint32_t queries, tiles, full, empty, queries_full;
     bool mapped;
-} tile_ring;
+} tile_stages;
 
 SP_DEVICE void copy_tile(const attention_args *args, bool mapped, int tensor, int first, int rows,
                          uint32_t to, uint32_t barrier) {
@@ -243,11 +244,11 @@ SP_DEVICE void copy_tile(const attention_args *args, bool mapped, int tensor, in
     sp_copy_arrive(barrier);
 }
 
-SP_DEVICE uint32_t await_tile(tile_ring ring, uint32_t n) {
-    sp_barrier_wait(ring.full + n % STAGES * 8, n / STAGES % 2);
-    if (!ring.mapped)
+SP_DEVICE uint32_t await_tile(tile_stages stages, uint32_t n) {
+    sp_barrier_wait(stages.full + n % STAGES * 8, n / STAGES % 2);
+    if (!stages.mapped)
         sp_publish_shared();
-    return ring.tiles + n % STAGES * KEY_BYTES;
+    return stages.tiles + n % STAGES * KEY_BYTES;
 }
 
 SP_DEVICE void start_scores(float *scores, uint32_t queries, uint32_t keys) {
@@ -285,7 +286,7 @@ SP_DEVICE void weigh(uint32_t *weights, float totals[2], float *scores, int keys
 }
 
 /* Named barriers make the two consumers take turns at starting their scores. */
-SP_DEVICE void consume_keys(const attention_args *args, tile_ring ring, int warp) {
+SP_DEVICE void consume_keys(const attention_args *args, tile_stages stages, int warp) {
     const int consumer = warp / 4, lane = (int)threadIdx.x % 32;
     float sums[HEAD / 2] = {0}, scores[KEYS / 2] = {0}, totals[2] = {0};
     uint32_t weights[KEYS / 4];
@@ -293,19 +294,19 @@ SP_DEVICE void consume_keys(const attention_args *args, tile_ring ring, int warp
     sp_pin(scores, KEYS / 2);
     if (consumer == 1)
         sp_named_arrive(1, 2 * WARPGROUP);
-    sp_barrier_wait(ring.queries_full, 0);
+    sp_barrier_wait(stages.queries_full, 0);
     SP_NO_UNROLL
     for (uint32_t n = 0; (int)n / 2 * KEYS < args->tokens; n += 2) {
-        const uint32_t keys = await_tile(ring, n);
+        const uint32_t keys = await_tile(stages, n);
         sp_named_sync(1 + consumer, 2 * WARPGROUP);
-        start_scores(scores, ring.queries + (uint32_t)consumer * 64 * 128, keys);
+        start_scores(scores, stages.queries + (uint32_t)consumer * 64 * 128, keys);
         sp_named_arrive(2 - consumer, 2 * WARPGROUP);
         sp_wgmma_wait(0);
-        sp_warp_arrive(ring.empty + n % STAGES * 8);
+        sp_warp_arrive(stages.empty + n % STAGES * 8);
         weigh(weights, totals, scores, args->tokens - (int)n / 2 * KEYS);
-        start_weighing(sums, weights, await_tile(ring, n + 1));
+        start_weighing(sums, weights, await_tile(stages, n + 1));
         sp_wgmma_wait(0);
-        sp_warp_arrive(ring.empty + (n + 1) % STAGES * 8);
+        sp_warp_arrive(stages.empty + (n + 1) % STAGES * 8);
     }
     sp_pin(sums, HEAD / 2);
     SP_UNROLL
@@ -325,12 +326,12 @@ SP_DEVICE void attend(const attention_args *args, bool mapped) {
     SP_SHARED_MEMORY(shared);
     const uint32_t queries = first_pattern(shared),
                    full = queries + QUERY_BYTES + STAGES * KEY_BYTES;
-    const tile_ring ring = {queries,           queries + QUERY_BYTES, full,
-                            full + 8 * STAGES, full + 16 * STAGES,    mapped};
+    const tile_stages stages = {queries,           queries + QUERY_BYTES, full,
+                                full + 8 * STAGES, full + 16 * STAGES,    mapped};
     const int warp = sp_warp_index();
     if (threadIdx.x == 0) {
-        init_ring(ring.full, mapped ? 1 : WARPGROUP, ring.empty, 8, STAGES);
-        sp_barrier_init(ring.queries_full, mapped ? 1 : WARPGROUP);
+        init_stages(stages.full, mapped ? 1 : WARPGROUP, stages.empty, 8, STAGES);
+        sp_barrier_init(stages.queries_full, mapped ? 1 : WARPGROUP);
         sp_publish_shared();
     }
     __syncthreads();
@@ -338,17 +339,18 @@ SP_DEVICE void attend(const attention_args *args, bool mapped) {
         sp_give_up_registers(40);
         if (mapped && threadIdx.x)
             return;
-        copy_tile(args, mapped, 0, (int)blockIdx.x * QUERIES, QUERIES, queries, ring.queries_full);
+        copy_tile(args, mapped, 0, (int)blockIdx.x * QUERIES, QUERIES, queries,
+                  stages.queries_full);
         for (uint32_t n = 0; (int)n / 2 * KEYS < args->tokens; n++) {
-            sp_barrier_wait(ring.empty + n % STAGES * 8, n / STAGES % 2 ^ 1);
+            sp_barrier_wait(stages.empty + n % STAGES * 8, n / STAGES % 2 ^ 1);
             copy_tile(args, mapped, 1 + (int)n % 2, (int)n / 2 * KEYS, KEYS,
-                      ring.tiles + n % STAGES * KEY_BYTES, ring.full + n % STAGES * 8);
+                      stages.tiles + n % STAGES * KEY_BYTES, stages.full + n % STAGES * 8);
         }
         sp_copy_commit();
         sp_copy_wait(0);
     } else {
         sp_take_registers(232);
-        consume_keys(args, ring, warp - 4);
+        consume_keys(args, stages, warp - 4);
     }
 }
 

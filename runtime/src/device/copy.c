@@ -17,7 +17,7 @@ static Dim dim_of(const sp_copy *copy, int d) {
                  copy->to.stride[d] * copy->element_bytes};
 }
 
-/* A ring that this copy does not go round is just an offset. */
+/* A wheel that this copy does not go round is just an offset. */
 static sp_box_side box_side(const sp_copy *copy, const sp_copy_side *side) {
     if (copy->dims == 0 || side->period == 0)
         return (sp_box_side){.data = side->data};
@@ -80,14 +80,14 @@ static sp_box make_box(const sp_copy *copy) {
     sp_box box = {.from = box_side(copy, &copy->from),
                   .to = box_side(copy, &copy->to),
                   .width = (uint16_t)copy->element_bytes};
-    bool ring = box.from.period || box.to.period;
+    bool wheel = box.from.period || box.to.period;
     Dim dims[SP_MAX_DIMS];
-    int count = merge_dims(dims, sorted_dims(copy, ring ? 1 : 0, dims));
+    int count = merge_dims(dims, sorted_dims(copy, wheel ? 1 : 0, dims));
     for (int d = 0; d < count; d++)
         add_dim(&box, dims[d]);
     if (count == 0)
         add_dim(&box, (Dim){.size = 1});
-    if (ring)
+    if (wheel)
         add_dim(&box, dim_of(copy, 0));
     widen(&box);
     return box;
