@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(spgen VERSION 0.1.0 LANGUAGES C
+project(spgen VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "Generates multi-GPU CUDA C from a YAML list of layers")
 
 option(SPGEN_CUDA "Build the runtime for GPUs, if CUDA and NCCL are found" ON)

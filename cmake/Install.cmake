@@ -62,7 +62,8 @@ endif()
 
 configure_package_config_file(cmake/spgenConfig.cmake.in package/spgenConfig.cmake
   INSTALL_DESTINATION "${package_folder}" PATH_VARS specs_folder NO_SET_AND_CHECK_MACRO)
-write_basic_package_version_file(package/spgenConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+# What was written against one release works with every later one.
+write_basic_package_version_file(package/spgenConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/SpgenAddLibrary.cmake cmake/FindJansson.cmake cmake/FindLibYAML.cmake
   cmake/FindNCCL.cmake
   "${PROJECT_BINARY_DIR}/package/spgenConfig.cmake"
