@@ -161,7 +161,7 @@ static Tensor *lower(Layer *layer) {
 
     int64_t sizes[LETTERS] = {0};
     read_sizes(layer, &from, &to, sizes);
-    for (int axis = 0; axis < from.shape.rank; axis++)
+    for (int axis = 0; axis < MAX_AXES && from.parts[axis]; axis++)
         complete_sizes(layer, from.shape.axes[axis], from.parts[axis], sizes);
     for (int part = 0; part < LETTERS; part++)
         sizes[part] = max64(sizes[part], 1);

@@ -89,6 +89,8 @@ static int last_step(const Buffer *buffer) {
 }
 
 static void move_in(const Plan *plan, const Pieces *pieces, const Buffer *buffer) {
+    if (!pieces->edges.items)
+        return;
     Span bytes = bytes_of(buffer);
     const int64_t *edge = bsearch(&bytes.lo, pieces->edges.items, (size_t)pieces->edges.count,
                                   sizeof *edge, ascending);

@@ -21,6 +21,12 @@ static void an_error_shows_its_line_and_uses(void **state) {
                         "spec.yaml:2:10: note: in this use of block 'outer', as 'a.1'");
 }
 
+static void assert_layers_refused(Context *cx, const char *const (*cases)[2], int count) {
+    for (int i = 0; i < count; i++)
+        assert_refused(try_text(cx, format(cx, INPUT "layers: [%s]", cases[i][0]), NULL),
+                       cases[i][1]);
+}
+
 static void bad_layers_are_explained(void **state) {
     static const char *const cases[][2] = {
         {"{op: conv2d, kernal_size: 3}",
@@ -70,6 +76,12 @@ static void bad_layers_are_explained(void **state) {
         {"{name: a, op: mean}, {op: concat, from: [x, a], dim: H}", "may differ only along H"},
         {"{name: a, op: linear, out_features: 2}, {name: a, op: linear}",
          "'a.weight' is [2, 2] here, but [2, 6] on line 2"},
+    };
+    assert_layers_refused(*state, cases, COUNT_OF(cases));
+}
+
+static void bad_expressions_and_views_are_explained(void **state) {
+    static const char *const cases[][2] = {
         {"{op: mul, value: T}", "has no axis T"},
         {"{op: mul, value: i}", "a layer with 'repeat'"},
         {"{op: mul, value: 1 / (C - 6)}", "1 / 0 divides by zero"},
@@ -110,9 +122,7 @@ static void bad_layers_are_explained(void **state) {
         {"{op: silu, dtype: bool}, {op: pad, padding: {H: 1}, value: 2}", "cannot hold 2"},
         {"!!python/object:Layer {}", "the tag '!!python/object:Layer'"},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++)
-        assert_refused(try_text(*state, format(*state, INPUT "layers: [%s]", cases[i][0]), NULL),
-                       cases[i][1]);
+    assert_layers_refused(*state, cases, COUNT_OF(cases));
 }
 
 static void bad_settings_are_explained(void **state) {
@@ -201,6 +211,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(an_error_shows_its_line_and_uses),
         SPEC_TEST(bad_layers_are_explained),
+        SPEC_TEST(bad_expressions_and_views_are_explained),
         SPEC_TEST(bad_settings_are_explained),
         SPEC_TEST(bad_defines_are_explained),
         SPEC_TEST(limits_hold),

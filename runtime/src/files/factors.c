@@ -71,7 +71,7 @@ static sp_status read_next(const sp_tensor *values, const Grid *grid, Run *run) 
     run->first += run->count;
     run->block = run->count = 0;
     for (int64_t dim = values->dims - 1, inner = 1, blocks = 1; dim >= 0; dim--) {
-        int64_t size = values->shape[dim], at = run->first / inner % size;
+        int64_t size = sp_max(values->shape[dim], 1), at = run->first / inner % size;
         int64_t block = at / sp_max(grid->length[dim], 1);
         if (!run->count && grid->blocks[dim] > 1)
             run->count =
