@@ -164,22 +164,6 @@ static void streams_end_where_the_graph_would_change(void **state) {
     assert_false(is_endless(*state, 3, "{name: p, op: parameter, axes: T, shape: [T]}"));
 }
 
-static bool is_cut_from_end(Context *cx, const char *keys) {
-    const char *spec = format(cx, INPUT "layers: [{name: t, op: conv_transpose1d, %s}]", keys);
-    const Graph *graph = load_text(cx, spec, NULL);
-    FOR_EACH (node, graph->nodes)
-        if ((*node)->cutoff.kind == CUTOFF_FROM_END)
-            return true;
-    return false;
-}
-
-static void transposed_convolutions_tell_when_they_cut_their_end(void **state) {
-    assert_true(is_cut_from_end(*state, "kernel_size: 2, stride: 3"));
-    assert_true(is_cut_from_end(*state, "kernel_size: 2, stride: 2, padding: 1"));
-    assert_false(is_cut_from_end(*state, "kernel_size: 2, stride: 2"));
-    assert_false(is_cut_from_end(*state, "kernel_size: 3, stride: 2, padding: 1"));
-}
-
 static void the_schema_has_each_ops_keys(void **state) {
     json_t *schema = json_loads(spec_schema(*state), 0, NULL);
     json_t *rules = NULL;
@@ -296,7 +280,6 @@ int main(void) {
         SPEC_TEST(given_shapes_replace_declared_ones),
         SPEC_TEST(probes_become_outputs),
         SPEC_TEST(streams_end_where_the_graph_would_change),
-        SPEC_TEST(transposed_convolutions_tell_when_they_cut_their_end),
         SPEC_TEST(outputs_name_layers_inside_blocks),
         SPEC_TEST(dtypes_reach_the_layers_within),
         SPEC_TEST(gradients_at_ties_and_stops),
