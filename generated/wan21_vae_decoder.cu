@@ -591,33 +591,31 @@ typedef struct {
 
 SP_KERNEL(repack_13, repack_13_args, 256, 1) {
     enum { WEIGHT_STRIDE_FILTER = 2592, WEIGHT_STRIDE_INNER = 27, WEIGHT_STRIDE_TAP_X = 9,
-        WEIGHT_STRIDE_TAP_Y = 3, PACKED_STRIDE_TAP_R = 2592, PACKED_STRIDE_PLANE = 216,
-        PACKED_STRIDE_TAP_S = 72, PACKED_STRIDE_TAP_T = 24, ROWS = 256 };
+        WEIGHT_STRIDE_TAP_Y = 3, PACKED_STRIDE_PLANE = 648, PACKED_STRIDE_TAP_S = 216,
+        PACKED_STRIDE_TAP_T = 72, ROWS = 64 };
     unsigned block = blockIdx.x;
-    const int C0 = sp_fixed_tile(&block, 24, 8);
+    const int C0 = sp_fixed_tile(&block, 72, 32);
     const int row_tile = sp_next_digit(&block, args.row_tiles);
-    const int row = row_tile * ROWS + (int)threadIdx.x;
-    const bool live = row < 3 * 12 * 3 * 3;
+    const int row = row_tile * ROWS + (int)threadIdx.x / 4;
+    const bool live = row < 12 * 3 * 3;
     unsigned row_digits = (unsigned)row;
     const int tap_t = sp_next_fixed_digit(&row_digits, 3);
     const int tap_s = sp_next_fixed_digit(&row_digits, 3);
-    const int plane = sp_next_fixed_digit(&row_digits, 12);
-    const int tap_r = (int)row_digits;
-    const int thread_channel = C0;
+    const int plane = (int)row_digits;
+    const int thread_channel = C0 + (int)threadIdx.x % 4 * 8;
     const int C = thread_channel;
-    if (live) {
+    if (live && C < 72) {
         float result[8];
         SP_UNROLL
         for (int i = 0; i < 8; i++) {
             const float weight =
-                sp_load_bf16(args.weight
-                + ((C + i) / 8 * WEIGHT_STRIDE_FILTER + (plane * 8 + (C + i) % 8)
-                * WEIGHT_STRIDE_INNER + tap_r * WEIGHT_STRIDE_TAP_X + tap_s * WEIGHT_STRIDE_TAP_Y
-                + tap_t));
+                sp_load_bf16(args.weight + ((C + i) / 8 % 3 * WEIGHT_STRIDE_FILTER
+                + (plane * 8 + (C + i) % 8) * WEIGHT_STRIDE_INNER + (C + i) / 8 / 3
+                * WEIGHT_STRIDE_TAP_X + tap_s * WEIGHT_STRIDE_TAP_Y + tap_t));
             result[i] = weight;
         }
-        sp_store8_bf16(args.packed + (tap_r * PACKED_STRIDE_TAP_R + plane * PACKED_STRIDE_PLANE
-            + tap_s * PACKED_STRIDE_TAP_S + tap_t * PACKED_STRIDE_TAP_T + C), result);
+        sp_store8_bf16(args.packed + (plane * PACKED_STRIDE_PLANE + tap_s * PACKED_STRIDE_TAP_S
+            + tap_t * PACKED_STRIDE_TAP_T + C), result);
     }
 }
 
@@ -625,7 +623,7 @@ static const sp_field repack_13_fields[] = {{SP_FLAT_TILES, 0, 0}, {SP_POINTER, 
     {SP_POINTER, 1, 0}};
 static const sp_kernel repack_13_launch = {
     .entry = SP_KERNEL_ENTRY(repack_13), .threads = 256, .shared_bytes = 0,
-    .free_count = 5, .var_count = 5, .operand_count = 2, .tile = {0, 0, 0, 0, 8}, .flat_tile = 256,
+    .free_count = 5, .var_count = 5, .operand_count = 2, .tile = {0, 0, 0, 0, 32}, .flat_tile = 64,
     .field_count = 3, .fields = repack_13_fields};
 
 /* map_14: copy, first for post_quant_conv. */
@@ -5067,7 +5065,7 @@ static const sp_kernel contract_39_launch = {
     .free_count = 5, .var_count = 9, .operand_count = 6, .tile = {1, 96, 2, 4, 32}, .flat_tile = 0,
     .field_count = 23, .fields = contract_39_fields};
 
-/* contract_40: conv3d + clamp + output, first for decoder.conv_out.
+/* contract_40: conv3d, first for decoder.conv_out.
  * A block computes 512 positions (4 T x 4 H x 32 W) by 16 channels. Each of its 3 stages holds 816
  * input positions for 9 taps: 76 FLOP for each byte copied. */
 typedef struct {
@@ -5077,17 +5075,17 @@ typedef struct {
     int64_t input_stride_T;
     int input_stride_N, input_stride_H;
     const sp_bf16 *weight;
-    const sp_bf16 *bias;
-    sp_bf16 *output;
-    int64_t output_stride_N, output_stride_C, output_stride_T;
-    int output_stride_H, input_end_H, input_end_W;
+    sp_f32 *terms;
+    sp_wheel terms_wheel_T;
+    int64_t terms_stride_T;
+    int terms_stride_N, terms_stride_H, input_end_H, input_end_W;
 } contract_40_args;
 
 SP_KERNEL(contract_40, contract_40_args, 256, 1) {
-    enum { INPUT_STRIDE_W = 96, WEIGHT_STRIDE_TAP_R = 2592, WEIGHT_STRIDE_PLANE = 216,
-        WEIGHT_STRIDE_TAP_S = 72, WEIGHT_STRIDE_TAP_T = 24, COLUMNS = 16, SUMS_PITCH = 24,
-        STAGES = 3, PLANES = 2, PATCH_SLOTS = 816, PLANE_PITCH = 820, PATCH_BYTES = 26240,
-        STAGE_BYTES = 30848, WEIGHT_PITCH = 24, COPIES = 7 };
+    enum { INPUT_STRIDE_W = 96, WEIGHT_STRIDE_PLANE = 648, WEIGHT_STRIDE_TAP_S = 216,
+        WEIGHT_STRIDE_TAP_T = 72, TERMS_STRIDE_W = 16, COLUMNS = 16, SUMS_PITCH = 24, STAGES = 3,
+        PLANES = 2, PATCH_SLOTS = 816, PLANE_PITCH = 820, PATCH_BYTES = 26240, STAGE_BYTES = 30848,
+        WEIGHT_PITCH = 72, COPIES = 7 };
     SP_SHARED_MEMORY(shared);
     unsigned block = blockIdx.x;
     const int C0 = 0;
@@ -5117,75 +5115,67 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
     const int plane = thread % PLANES;
     const int kC = plane * 8;
     const int slices = 6; /* of the summed channels, one for each stage */
-    /* One more round, with no tap, works off the stages that are still on their way. */
+    const sp_bf16 *sources[COPIES];
+    bool inside[COPIES];
+    SP_UNROLL
+    for (int i = 0; i < COPIES; i++) {
+        const int slot = i * 128 + thread / PLANES;
+        const int T = T0 + slot / 204;
+        const int H = H0 + slot / 34 % 6;
+        const int W = W0 + slot % 34;
+        sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T, args.input_wheel_T)
+            * args.input_stride_T + (N * args.input_stride_N + (H - 1) * args.input_stride_H
+            + (W - 1) * INPUT_STRIDE_W + kC));
+        inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 && H - 1 >= 0 &&
+            H - 1 < args.input_end_H && W - 1 >= 0 && W - 1 < args.input_end_W;
+    }
     SP_NO_UNROLL
-    for (int tap = 0, next = 0; tap <= 3; tap++) {
-        const int kT = tap;
-        const sp_bf16 *sources[COPIES];
-        bool inside[COPIES];
-        SP_UNROLL
-        for (int i = 0; i < COPIES; i++) {
-            const int slot = i * 128 + thread / PLANES;
-            const int T = T0 + slot / 204;
-            const int H = H0 + slot / 34 % 6;
-            const int W = W0 + slot % 34;
-            sources[i] = (const sp_bf16 *)sp_anchor(args.input + sp_wheel_slot(T + kT - 2,
-                args.input_wheel_T) * args.input_stride_T
-                + (N * args.input_stride_N + (H - 1) * args.input_stride_H
-                + (W - 1) * INPUT_STRIDE_W + kC));
-            inside[i] = T < args.T.hi && H < args.H.hi + 2 && W < args.W.hi + 2 &&
-                T + kT - 2 >= 0 && H - 1 >= 0 && H - 1 < args.input_end_H && W - 1 >= 0 &&
-                W - 1 < args.input_end_W;
+    for (int slice = 0; slice < slices + STAGES - 1; slice++) {
+        const int next = slice;
+        const bool fetches = slice < slices;
+        /* After this, the oldest stage has landed, and all warps have left the one before it. */
+        sp_copy_wait(1);
+        __syncthreads();
+
+        if (fetches) {
+            unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
+            const int first_channel = slice * 16;
+            const int bytes = 16;
+            SP_UNROLL
+            for (int i = 0; i < COPIES; i++) {
+                const int slot = i * 128 + thread / PLANES;
+                if (slot >= PATCH_SLOTS)
+                    break;
+                sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16, sources[i] + first_channel,
+                    inside[i] ? bytes : 0);
+            }
+
+            /* Each thread copies one output channel's weights, at constant distances. */
+            const int column = thread % COLUMNS;
+            const int first_row = thread / COLUMNS;
+            const sp_bf16 *const weights = args.weight + (first_channel / 8 * WEIGHT_STRIDE_PLANE
+                + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
+            SP_UNROLL
+            for (int row = 0; row < 18; row += 16) {
+                if (first_row + row >= 18)
+                    break;
+                const bool wanted = C0 + column < 9;
+                sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
+                    weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
+            }
         }
-        const bool fetches = tap < 3;
-        SP_NO_UNROLL
-        for (int slice = 0; slice < (fetches ? slices : STAGES - 1); slice++, next++) {
-            /* After this, the oldest stage has landed, and all warps have left the one before
-             * it. */
-            sp_copy_wait(1);
-            __syncthreads();
+        sp_copy_commit();
 
-            if (fetches) {
-                unsigned char *const stage = shared + next % STAGES * STAGE_BYTES;
-                const int first_channel = slice * 16;
-                const int bytes = 16;
-                SP_UNROLL
-                for (int i = 0; i < COPIES; i++) {
-                    const int slot = i * 128 + thread / PLANES;
-                    if (slot >= PATCH_SLOTS)
-                        break;
-                    sp_copy_async(stage + (plane * PLANE_PITCH + slot) * 16,
-                        sources[i] + first_channel, inside[i] ? bytes : 0);
-                }
-
-                /* Each thread copies one output channel's weights, at constant distances. */
-                const int column = thread % COLUMNS;
-                const int first_row = thread / COLUMNS;
-                const sp_bf16 *const weights = args.weight
-                    + (kT * WEIGHT_STRIDE_TAP_R + first_channel / 8 * WEIGHT_STRIDE_PLANE
-                    + (C0 + column) * 8) + first_row * WEIGHT_PITCH;
-                SP_UNROLL
-                for (int row = 0; row < 18; row += 16) {
-                    if (first_row + row >= 18)
-                        break;
-                    const bool wanted = C0 + column < 3;
-                    sp_copy_async(stage + PATCH_BYTES + thread * 16 + row * COLUMNS * 16,
-                        weights + row * WEIGHT_PITCH, wanted ? 16 : 0);
-                }
-            }
-            sp_copy_commit();
-
-            if (next >= STAGES - 1) {
-                const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
-                const unsigned char *a[4], *b[1];
-                SP_UNROLL
-                for (int i = 0; i < 4; i++)
-                    a[i] = stage + patch_rows[i];
-                SP_UNROLL
-                for (int j = 0; j < 1; j++)
-                    b[j] = stage + weight_row + j * 256;
-                sp_mma_shared_bf16(acc, 4, 2, a, b, patch_offsets, weight_offsets, 9);
-            }
+        if (next >= STAGES - 1) {
+            const unsigned char *const stage = shared + (next + 1) % STAGES * STAGE_BYTES;
+            const unsigned char *a[4], *b[1];
+            SP_UNROLL
+            for (int i = 0; i < 4; i++)
+                a[i] = stage + patch_rows[i];
+            SP_UNROLL
+            for (int j = 0; j < 1; j++)
+                b[j] = stage + weight_row + j * 256;
+            sp_mma_shared_bf16(acc, 4, 2, a, b, patch_offsets, weight_offsets, 9);
         }
     }
 
@@ -5214,38 +5204,103 @@ SP_KERNEL(contract_40, contract_40_args, 256, 1) {
         const bool live = T < args.T.hi && H < args.H.hi && W < args.W.hi;
         const int thread_channel = C0 + (int)threadIdx.x % 2 * 8;
         const int C = thread_channel;
-        if (live && C < 3) {
+        if (live && C < 9) {
             float result[8];
             float raw[8];
             sp_load8_f32(raw, sums + line * SUMS_PITCH + (C - C0));
-            float bias[8];
-            sp_load8_bf16(bias, args.bias + C);
             SP_UNROLL
             for (int i = 0; i < 8; i++) {
-                result[i] = sp_min_nan(sp_max_nan(raw[i] + bias[i], -1.0f), 1.0f);
+                result[i] = raw[i];
             }
-            SP_UNROLL
-            for (int i = 0; i < 8; i++) {
-                if (!(C + i < 3))
-                    break;
-                sp_bf16 *const to = args.output + N * args.output_stride_N
-                    + (C + i) * args.output_stride_C + T * args.output_stride_T
-                    + (H * args.output_stride_H + W);
-                sp_store_bf16(to, result[i]);
-            }
+            sp_store8_f32(args.terms + sp_wheel_slot(T, args.terms_wheel_T) * args.terms_stride_T
+                + (N * args.terms_stride_N + H * args.terms_stride_H + W * TERMS_STRIDE_W + C),
+                result);
         }
     }
 }
 
 static const sp_field contract_40_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
     {SP_LOOP, 4, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2}, {SP_WIDE_STRIDE, 0, 2},
-    {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0},
-    {SP_POINTER, 3, 0}, {SP_WIDE_STRIDE, 3, 0}, {SP_WIDE_STRIDE, 3, 1}, {SP_WIDE_STRIDE, 3, 2},
-    {SP_STRIDE, 3, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
+    {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0}, {SP_POINTER, 2, 0}, {SP_WHEEL, 2, 2},
+    {SP_WIDE_STRIDE, 2, 2}, {SP_STRIDE, 2, 0}, {SP_STRIDE, 2, 3}, {SP_SIZE, 0, 0}, {SP_SIZE, 1, 0}};
 static const sp_kernel contract_40_launch = {
     .entry = SP_KERNEL_ENTRY(contract_40), .threads = 256, .shared_bytes = 92544,
-    .free_count = 5, .var_count = 9, .operand_count = 4, .tile = {1, 16, 4, 4, 32}, .flat_tile = 0,
-    .field_count = 18, .fields = contract_40_fields};
+    .free_count = 5, .var_count = 9, .operand_count = 3, .tile = {1, 16, 4, 4, 32}, .flat_tile = 0,
+    .field_count = 17, .fields = contract_40_fields};
+
+/* map_41: conv3d + clamp + output, first for decoder.conv_out.
+ * Each thread folds the windows of its own elements. */
+typedef struct {
+    sp_loop N, T, H, W;
+    sp_divisor row_tiles;
+    const sp_f32 *terms;
+    sp_wheel terms_wheel_T;
+    int64_t terms_stride_T;
+    int terms_stride_N, terms_stride_H;
+    const sp_bf16 *bias;
+    sp_bf16 *output;
+    int64_t output_stride_N, output_stride_C, output_stride_T;
+    int output_stride_H;
+} map_41_args;
+
+SP_KERNEL(map_41, map_41_args, 256, 1) {
+    enum { TERMS_STRIDE_W = 16, ROWS = 256 };
+    unsigned block = blockIdx.x;
+    const int C0 = 0;
+    const int row_tile = sp_next_digit(&block, args.row_tiles);
+    const int row = row_tile * ROWS + (int)threadIdx.x;
+    const bool live = row < sp_length(args.N) * sp_length(args.T) * sp_length(args.H)
+        * sp_length(args.W);
+    unsigned row_digits = (unsigned)row;
+    const int W = args.W.lo + sp_next_digit(&row_digits, args.W.count);
+    const int H = args.H.lo + sp_next_digit(&row_digits, args.H.count);
+    const int T = args.T.lo + sp_next_digit(&row_digits, args.T.count);
+    const int N = args.N.lo + (int)row_digits;
+    const int thread_channel = C0;
+    const int C = thread_channel;
+    if (live && C < 3) {
+        float result[8];
+        float raw[8];
+        SP_UNROLL
+        for (int i = 0; i < 8; i++)
+            raw[i] = 0;
+        for (int tap_x = 0; tap_x < 3; tap_x++) {
+            SP_UNROLL
+            for (int i = 0; i < 8; i++) {
+                const float terms = C + i < 3 && T + tap_x - 2 >= 0
+                    ? sp_load_f32(args.terms + sp_wheel_slot(T + tap_x - 2, args.terms_wheel_T)
+                    * args.terms_stride_T + (N * args.terms_stride_N + H * args.terms_stride_H
+                    + W * TERMS_STRIDE_W + ((C + i) + tap_x * 3))) : 0.0f;
+                raw[i] += terms;
+            }
+        }
+        float bias[8];
+        sp_load8_bf16(bias, args.bias + C);
+        SP_UNROLL
+        for (int i = 0; i < 8; i++) {
+            result[i] = sp_min_nan(sp_max_nan(raw[i] + bias[i], -1.0f), 1.0f);
+        }
+        SP_UNROLL
+        for (int i = 0; i < 8; i++) {
+            if (!(C + i < 3))
+                break;
+            sp_bf16 *const to = args.output + N * args.output_stride_N
+                + (C + i) * args.output_stride_C + T * args.output_stride_T
+                + (H * args.output_stride_H + W);
+            sp_store_bf16(to, result[i]);
+        }
+    }
+}
+
+static const sp_field map_41_fields[] = {{SP_LOOP, 0, 0}, {SP_LOOP, 2, 0}, {SP_LOOP, 3, 0},
+    {SP_LOOP, 4, 0}, {SP_FLAT_TILES, 0, 0}, {SP_POINTER, 0, 0}, {SP_WHEEL, 0, 2},
+    {SP_WIDE_STRIDE, 0, 2}, {SP_STRIDE, 0, 0}, {SP_STRIDE, 0, 3}, {SP_POINTER, 1, 0},
+    {SP_POINTER, 2, 0}, {SP_WIDE_STRIDE, 2, 0}, {SP_WIDE_STRIDE, 2, 1}, {SP_WIDE_STRIDE, 2, 2},
+    {SP_STRIDE, 2, 3}};
+static const sp_kernel map_41_launch = {
+    .entry = SP_KERNEL_ENTRY(map_41), .threads = 256, .shared_bytes = 0,
+    .free_count = 5, .var_count = 6, .operand_count = 3, .tile = {0, 8, 0, 0, 0}, .flat_tile = 256,
+    .field_count = 16, .fields = map_41_fields};
 
 /* The numbers that kernels take from their layer's shape: bounds, mostly. */
 static const double sizes_1[] = {60.0, 104.0};
@@ -5291,54 +5346,58 @@ static const sp_interval all_96_spans[] = {{0, 96}};
 static const sp_cut all_96 = {SP_UNCUT, 1, all_96_spans, 0};
 static const sp_interval all_12_spans[] = {{0, 12}};
 static const sp_cut all_12 = {SP_UNCUT, 1, all_12_spans, 0};
+static const sp_interval all_72_spans[] = {{0, 72}};
+static const sp_cut all_72 = {SP_UNCUT, 1, all_72_spans, 0};
 static const sp_interval all_21_spans[] = {{0, 21}};
 static const sp_cut all_21 = {SP_UNCUT, 1, all_21_spans, 0};
 static const sp_interval all_60_spans[] = {{0, 60}};
 static const sp_cut all_60 = {SP_UNCUT, 1, all_60_spans, 0};
 static const sp_interval all_104_spans[] = {{0, 104}};
 static const sp_cut all_104 = {SP_UNCUT, 1, all_104_spans, 0};
-static const sp_interval cut_22_spans[] = {{0, 15}, {15, 30}, {30, 45}, {45, 60}};
-static const sp_cut cut_22 = {0, 1, cut_22_spans, 0};
-static const sp_interval cut_23_spans[] = {{0, 16}, {14, 31}, {29, 46}, {44, 60}};
+static const sp_interval cut_23_spans[] = {{0, 15}, {15, 30}, {30, 45}, {45, 60}};
 static const sp_cut cut_23 = {0, 1, cut_23_spans, 0};
-static const sp_interval cut_24_spans[] = {{0, 12}, {19, 27}, {34, 42}, {49, 60}};
+static const sp_interval cut_24_spans[] = {{0, 16}, {14, 31}, {29, 46}, {44, 60}};
 static const sp_cut cut_24 = {0, 1, cut_24_spans, 0};
-static const sp_interval cut_25_spans[] = {{384, 768}};
-static const sp_cut cut_25 = {SP_UNCUT, 1, cut_25_spans, 0};
-static const sp_interval cut_26_spans[] = {{768, 1152}};
+static const sp_interval cut_25_spans[] = {{0, 12}, {19, 27}, {34, 42}, {49, 60}};
+static const sp_cut cut_25 = {0, 1, cut_25_spans, 0};
+static const sp_interval cut_26_spans[] = {{384, 768}};
 static const sp_cut cut_26 = {SP_UNCUT, 1, cut_26_spans, 0};
+static const sp_interval cut_27_spans[] = {{768, 1152}};
+static const sp_cut cut_27 = {SP_UNCUT, 1, cut_27_spans, 0};
 static const sp_interval all_20_spans[] = {{0, 20}};
 static const sp_cut all_20 = {SP_UNCUT, 1, all_20_spans, 0};
 static const sp_interval all_41_spans[] = {{0, 41}};
 static const sp_cut all_41 = {SP_UNCUT, 1, all_41_spans, 0};
-static const sp_interval cut_29_spans[] = {{0, 30}, {30, 60}, {60, 90}, {90, 120}};
-static const sp_cut cut_29 = {0, 1, cut_29_spans, 0};
+static const sp_interval cut_30_spans[] = {{0, 30}, {30, 60}, {60, 90}, {90, 120}};
+static const sp_cut cut_30 = {0, 1, cut_30_spans, 0};
 static const sp_interval all_208_spans[] = {{0, 208}};
 static const sp_cut all_208 = {SP_UNCUT, 1, all_208_spans, 0};
-static const sp_interval cut_31_spans[] = {{0, 31}, {29, 61}, {59, 91}, {89, 120}};
-static const sp_cut cut_31 = {0, 1, cut_31_spans, 0};
-static const sp_interval cut_32_spans[] = {{0, 28}, {34, 58}, {64, 88}, {94, 120}};
+static const sp_interval cut_32_spans[] = {{0, 31}, {29, 61}, {59, 91}, {89, 120}};
 static const sp_cut cut_32 = {0, 1, cut_32_spans, 0};
+static const sp_interval cut_33_spans[] = {{0, 28}, {34, 58}, {64, 88}, {94, 120}};
+static const sp_cut cut_33 = {0, 1, cut_33_spans, 0};
 static const sp_interval all_40_spans[] = {{0, 40}};
 static const sp_cut all_40 = {SP_UNCUT, 1, all_40_spans, 0};
 static const sp_interval all_81_spans[] = {{0, 81}};
 static const sp_cut all_81 = {SP_UNCUT, 1, all_81_spans, 0};
-static const sp_interval cut_35_spans[] = {{0, 60}, {60, 120}, {120, 180}, {180, 240}};
-static const sp_cut cut_35 = {0, 1, cut_35_spans, 0};
+static const sp_interval cut_36_spans[] = {{0, 60}, {60, 120}, {120, 180}, {180, 240}};
+static const sp_cut cut_36 = {0, 1, cut_36_spans, 0};
 static const sp_interval all_416_spans[] = {{0, 416}};
 static const sp_cut all_416 = {SP_UNCUT, 1, all_416_spans, 0};
-static const sp_interval cut_37_spans[] = {{0, 61}, {59, 121}, {119, 181}, {179, 240}};
-static const sp_cut cut_37 = {0, 1, cut_37_spans, 0};
-static const sp_interval cut_38_spans[] = {{0, 56}, {64, 116}, {124, 176}, {184, 240}};
+static const sp_interval cut_38_spans[] = {{0, 61}, {59, 121}, {119, 181}, {179, 240}};
 static const sp_cut cut_38 = {0, 1, cut_38_spans, 0};
-static const sp_interval cut_39_spans[] = {{0, 120}, {120, 240}, {240, 360}, {360, 480}};
+static const sp_interval cut_39_spans[] = {{0, 56}, {64, 116}, {124, 176}, {184, 240}};
 static const sp_cut cut_39 = {0, 1, cut_39_spans, 0};
+static const sp_interval cut_40_spans[] = {{0, 120}, {120, 240}, {240, 360}, {360, 480}};
+static const sp_cut cut_40 = {0, 1, cut_40_spans, 0};
 static const sp_interval all_832_spans[] = {{0, 832}};
 static const sp_cut all_832 = {SP_UNCUT, 1, all_832_spans, 0};
-static const sp_interval cut_41_spans[] = {{0, 121}, {119, 241}, {239, 361}, {359, 480}};
-static const sp_cut cut_41 = {0, 1, cut_41_spans, 0};
-static const sp_interval cut_42_spans[] = {{0, 116}, {124, 236}, {244, 356}, {364, 480}};
+static const sp_interval cut_42_spans[] = {{0, 121}, {119, 241}, {239, 361}, {359, 480}};
 static const sp_cut cut_42 = {0, 1, cut_42_spans, 0};
+static const sp_interval cut_43_spans[] = {{0, 116}, {124, 236}, {244, 356}, {364, 480}};
+static const sp_cut cut_43 = {0, 1, cut_43_spans, 0};
+static const sp_interval all_9_spans[] = {{0, 9}};
+static const sp_cut all_9 = {SP_UNCUT, 1, all_9_spans, 0};
 static const sp_interval all_480_spans[] = {{0, 480}};
 static const sp_cut all_480 = {SP_UNCUT, 1, all_480_spans, 0};
 
@@ -5362,150 +5421,150 @@ static const sp_clock clock_5 = {4, clock_5_known};
 
 /* post_quant_conv.weight: oixyz 16 x 16 x 1 x 1 x 1, until it is repacked */
 static const sp_buffer t1_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_16, &all_16, &all_1, &all_1, &all_1}, .stride = {16, 1, 1, 1, 1},
 };
 /* post_quant_conv: lC 2 x 128, weights, repacked */
-static const sp_buffer t280_post_quant_conv = {
+static const sp_buffer t281_post_quant_conv = {
     .port = SP_NONE, .offset = 0, .dtype = SP_BF16, .dims = 2,
     .stored = {&all_2, &all_128}, .stride = {128, 1},
 };
 /* decoder.conv_in.weight: oixyz 384 x 16 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t5_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_16, &all_3, &all_3, &all_3}, .stride = {432, 27, 9, 3, 1},
 };
 /* decoder.conv_in: rlstC 3 x 2 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t281_conv_in = {
+static const sp_buffer t282_conv_in = {
     .port = SP_NONE, .offset = 768, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_2, &all_3, &all_3, &all_3072}, .stride = {55296, 27648, 9216, 3072, 1},
 };
 /* decoder.mid_block.resnets.0.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t12_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.0.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t282_conv1 = {
+static const sp_buffer t283_conv1 = {
     .port = SP_NONE, .offset = 334080, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.mid_block.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t19_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t283_conv2 = {
+static const sp_buffer t284_conv2 = {
     .port = SP_NONE, .offset = 8298240, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.mid_block.attentions.0.to_qkv.weight: oixy 1152 x 384 x 1 x 1, until it is repacked */
 static const sp_buffer t26_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_1152, &all_384, &all_1, &all_1}, .stride = {384, 1, 1, 1},
 };
 /* decoder.mid_block.attentions.0.to_qkv: lC 48 x 9216, weights, repacked */
-static const sp_buffer t284_to_qkv = {
+static const sp_buffer t285_to_qkv = {
     .port = SP_NONE, .offset = 16262400, .dtype = SP_BF16, .dims = 2,
     .stored = {&all_48, &all_9216}, .stride = {9216, 1},
 };
 /* decoder.mid_block.attentions.0.proj.weight: oixy 384 x 384 x 1 x 1, until it is repacked */
 static const sp_buffer t35_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_384, &all_384, &all_1, &all_1}, .stride = {384, 1, 1, 1},
 };
 /* decoder.mid_block.attentions.0.proj: lC 48 x 3072, weights, repacked */
-static const sp_buffer t285_proj = {
+static const sp_buffer t286_proj = {
     .port = SP_NONE, .offset = 17149440, .dtype = SP_BF16, .dims = 2,
     .stored = {&all_48, &all_3072}, .stride = {3072, 1},
 };
 /* decoder.mid_block.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t43_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t286_conv1 = {
+static const sp_buffer t287_conv1 = {
     .port = SP_NONE, .offset = 17445888, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.mid_block.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t50_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.mid_block.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t287_conv2 = {
+static const sp_buffer t288_conv2 = {
     .port = SP_NONE, .offset = 25410048, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t58_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t288_conv1 = {
+static const sp_buffer t289_conv1 = {
     .port = SP_NONE, .offset = 33374208, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t65_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t289_conv2 = {
+static const sp_buffer t290_conv2 = {
     .port = SP_NONE, .offset = 41338368, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t73_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t290_conv1 = {
+static const sp_buffer t291_conv1 = {
     .port = SP_NONE, .offset = 49302528, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t80_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t291_conv2 = {
+static const sp_buffer t292_conv2 = {
     .port = SP_NONE, .offset = 57266688, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t88_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t292_conv1 = {
+static const sp_buffer t293_conv1 = {
     .port = SP_NONE, .offset = 65230848, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t95_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.0.resnets.2.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t293_conv2 = {
+static const sp_buffer t294_conv2 = {
     .port = SP_NONE, .offset = 73195008, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
@@ -5513,43 +5572,43 @@ static const sp_buffer t293_conv2 = {
 /* decoder.up_blocks.0.upsamplers.0.time_conv.weight: oixyz 768 x 384 x 3 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t102_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_768, &all_384, &all_3, &all_1, &all_1}, .stride = {1152, 3, 1, 1, 1},
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv: lrC 48 x 3 x 6144, weights, repacked */
-static const sp_buffer t294_time_conv = {
+static const sp_buffer t295_time_conv = {
     .port = SP_NONE, .offset = 81158400, .dtype = SP_BF16, .dims = 3,
     .stored = {&all_48, &all_3, &all_6144}, .stride = {18432, 6144, 1},
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1.weight: oixy 192 x 384 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t109_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_192, &all_384, &all_3, &all_3}, .stride = {3456, 9, 3, 1},
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1: glrsC 4 x 48 x 2 x 2 x 1536, weights, repacked */
-static const sp_buffer t295_resample_1 = {
+static const sp_buffer t296_resample_1 = {
     .port = SP_NONE, .offset = 82929408, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_4, &all_48, &all_2, &all_2, &all_1536}, .stride = {294912, 6144, 3072, 1536, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv1.weight: oixyz 384 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t116_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv1: rlstC 3 x 24 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t296_conv1 = {
+static const sp_buffer t297_conv1 = {
     .port = SP_NONE, .offset = 85289728, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_3072},
         .stride = {663552, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t123_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t297_conv2 = {
+static const sp_buffer t298_conv2 = {
     .port = SP_NONE, .offset = 89272576, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
@@ -5557,54 +5616,54 @@ static const sp_buffer t297_conv2 = {
 /* decoder.up_blocks.1.resnets.0.conv_shortcut.weight: oixyz 384 x 192 x 1 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t127_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_192, &all_1, &all_1, &all_1}, .stride = {192, 1, 1, 1, 1},
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut: lC 24 x 3072, weights, repacked */
-static const sp_buffer t298_conv_shortcut = {
+static const sp_buffer t299_conv_shortcut = {
     .port = SP_NONE, .offset = 97235968, .dtype = SP_BF16, .dims = 2,
     .stored = {&all_24, &all_3072}, .stride = {3072, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t135_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t299_conv1 = {
+static const sp_buffer t300_conv1 = {
     .port = SP_NONE, .offset = 97384960, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t142_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.1.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t300_conv2 = {
+static const sp_buffer t301_conv2 = {
     .port = SP_NONE, .offset = 105349120, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv1.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t150_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv1: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t301_conv1 = {
+static const sp_buffer t302_conv1 = {
     .port = SP_NONE, .offset = 113313280, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv2.weight: oixyz 384 x 384 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t157_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_384, &all_384, &all_3, &all_3, &all_3}, .stride = {10368, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.1.resnets.2.conv2: rlstC 3 x 48 x 3 x 3 x 3072, weights, repacked */
-static const sp_buffer t302_conv2 = {
+static const sp_buffer t303_conv2 = {
     .port = SP_NONE, .offset = 121277440, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_48, &all_3, &all_3, &all_3072},
         .stride = {1327104, 27648, 9216, 3072, 1},
@@ -5612,87 +5671,87 @@ static const sp_buffer t302_conv2 = {
 /* decoder.up_blocks.1.upsamplers.0.time_conv.weight: oixyz 768 x 384 x 3 x 1 x 1, until it is
  * repacked */
 static const sp_buffer t164_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_768, &all_384, &all_3, &all_1, &all_1}, .stride = {1152, 3, 1, 1, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv: lrC 48 x 3 x 6144, weights, repacked */
-static const sp_buffer t303_time_conv = {
+static const sp_buffer t304_time_conv = {
     .port = SP_NONE, .offset = 129240832, .dtype = SP_BF16, .dims = 3,
     .stored = {&all_48, &all_3, &all_6144}, .stride = {18432, 6144, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1.weight: oixy 192 x 384 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t171_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_192, &all_384, &all_3, &all_3}, .stride = {3456, 9, 3, 1},
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1: glrsC 4 x 48 x 2 x 2 x 1536, weights, repacked */
-static const sp_buffer t304_resample_1 = {
+static const sp_buffer t305_resample_1 = {
     .port = SP_NONE, .offset = 131011840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_4, &all_48, &all_2, &all_2, &all_1536}, .stride = {294912, 6144, 3072, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t178_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
-static const sp_buffer t305_conv1 = {
+static const sp_buffer t306_conv1 = {
     .port = SP_NONE, .offset = 133372160, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t185_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.0.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
-static const sp_buffer t306_conv2 = {
+static const sp_buffer t307_conv2 = {
     .port = SP_NONE, .offset = 135363840, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t193_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
-static const sp_buffer t307_conv1 = {
+static const sp_buffer t308_conv1 = {
     .port = SP_NONE, .offset = 137355520, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t200_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.1.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
-static const sp_buffer t308_conv2 = {
+static const sp_buffer t309_conv2 = {
     .port = SP_NONE, .offset = 139347200, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv1.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t208_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv1: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
-static const sp_buffer t309_conv1 = {
+static const sp_buffer t310_conv1 = {
     .port = SP_NONE, .offset = 141338880, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv2.weight: oixyz 192 x 192 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t215_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_192, &all_192, &all_3, &all_3, &all_3}, .stride = {5184, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.2.resnets.2.conv2: rlstC 3 x 24 x 3 x 3 x 1536, weights, repacked */
-static const sp_buffer t310_conv2 = {
+static const sp_buffer t311_conv2 = {
     .port = SP_NONE, .offset = 143330560, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_24, &all_3, &all_3, &all_1536},
         .stride = {331776, 13824, 4608, 1536, 1},
@@ -5700,83 +5759,83 @@ static const sp_buffer t310_conv2 = {
 /* decoder.up_blocks.2.upsamplers.0.resample.1.weight: oixy 96 x 192 x 3 x 3, until it is
  * repacked */
 static const sp_buffer t221_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 4,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 4,
     .stored = {&all_96, &all_192, &all_3, &all_3}, .stride = {1728, 9, 3, 1},
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: glrsC 4 x 24 x 2 x 2 x 768, weights, repacked */
-static const sp_buffer t311_resample_1 = {
+static const sp_buffer t312_resample_1 = {
     .port = SP_NONE, .offset = 145321728, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_4, &all_24, &all_2, &all_2, &all_768}, .stride = {73728, 3072, 1536, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t228_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
-static const sp_buffer t312_conv1 = {
+static const sp_buffer t313_conv1 = {
     .port = SP_NONE, .offset = 145912064, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t235_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.0.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
-static const sp_buffer t313_conv2 = {
+static const sp_buffer t314_conv2 = {
     .port = SP_NONE, .offset = 146410240, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t243_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
-static const sp_buffer t314_conv1 = {
+static const sp_buffer t315_conv1 = {
     .port = SP_NONE, .offset = 146908416, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t250_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.1.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
-static const sp_buffer t315_conv2 = {
+static const sp_buffer t316_conv2 = {
     .port = SP_NONE, .offset = 147406592, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv1.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t258_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv1: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
-static const sp_buffer t316_conv1 = {
+static const sp_buffer t317_conv1 = {
     .port = SP_NONE, .offset = 147904768, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv2.weight: oixyz 96 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t265_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_96, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
 /* decoder.up_blocks.3.resnets.2.conv2: rlstC 3 x 12 x 3 x 3 x 768, weights, repacked */
-static const sp_buffer t317_conv2 = {
+static const sp_buffer t318_conv2 = {
     .port = SP_NONE, .offset = 148402944, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_12, &all_3, &all_3, &all_768}, .stride = {82944, 6912, 2304, 768, 1},
 };
 /* decoder.conv_out.weight: oixyz 3 x 96 x 3 x 3 x 3, until it is repacked */
 static const sp_buffer t273_weight = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
     .stored = {&all_3, &all_96, &all_3, &all_3, &all_3}, .stride = {2592, 27, 9, 3, 1},
 };
-/* decoder.conv_out: rlstC 3 x 12 x 3 x 3 x 24, weights, repacked */
-static const sp_buffer t318_conv_out = {
+/* decoder.conv_out: rlstC 1 x 12 x 3 x 3 x 72, weights, repacked */
+static const sp_buffer t319_conv_out = {
     .port = SP_NONE, .offset = 148901120, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_3, &all_12, &all_3, &all_3, &all_24}, .stride = {2592, 216, 72, 24, 1},
+    .stored = {&all_1, &all_12, &all_3, &all_3, &all_72}, .stride = {7776, 648, 216, 72, 1},
 };
 /* latent: NCTHW 1 x 16 x 21 x 60 x 104, the caller's */
 static const sp_buffer t0_latent = {
@@ -5785,8 +5844,8 @@ static const sp_buffer t0_latent = {
 };
 /* post_quant_conv: NCTHW 1 x 16 x 21 x 60 x 104, in the arena */
 static const sp_buffer t279_post_quant_conv = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_16, &all_21, &cut_22, &all_104}, .stride = {24960, 1, 24960, 1664, 16},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_16, &all_21, &cut_23, &all_104}, .stride = {24960, 1, 24960, 1664, 16},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* post_quant_conv.bias: C 16, weights */
@@ -5797,7 +5856,7 @@ static const sp_buffer t2_bias = {
 /* post_quant_conv: NCTHW 1 x 16 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t4_post_quant_conv = {
     .port = SP_NONE, .offset = 148916992, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_16, &all_21, &cut_23, &all_104}, .stride = {28288, 1, 28288, 1664, 16},
+    .stored = {&all_1, &all_16, &all_21, &cut_24, &all_104}, .stride = {28288, 1, 28288, 1664, 16},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
 /* decoder.conv_in.bias: C 384, weights */
@@ -5807,8 +5866,8 @@ static const sp_buffer t6_bias = {
 };
 /* decoder.conv_in: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t8_conv_in = {
-    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 887480064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5820,7 +5879,7 @@ static const sp_buffer t9_gamma = {
 /* decoder.mid_block.resnets.0.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t11_norm1 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
@@ -5831,8 +5890,8 @@ static const sp_buffer t13_bias = {
 };
 /* decoder.mid_block.resnets.0.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t15_conv1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5844,7 +5903,7 @@ static const sp_buffer t16_gamma = {
 /* decoder.mid_block.resnets.0.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t18_norm2 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 20,
 };
@@ -5855,8 +5914,8 @@ static const sp_buffer t20_bias = {
 };
 /* decoder.mid_block.resnets.0.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t23_conv2 = {
-    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 887480064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5867,8 +5926,8 @@ static const sp_buffer t24_gamma = {
 };
 /* decoder.mid_block.attentions.0.norm: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t25_norm = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5879,29 +5938,29 @@ static const sp_buffer t27_bias = {
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
 static const sp_buffer t29_to_qkv = {
-    .port = SP_NONE, .offset = 880930560, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 880291584, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_1152, &all_21, &cut_23, &all_104},
         .stride = {1797120, 1, 1797120, 119808, 1152},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
-static const sp_buffer t319_to_qkv = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &cut_25, &all_21, &all_60, &all_104},
+static const sp_buffer t320_to_qkv = {
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &cut_26, &all_21, &all_60, &all_104},
         .stride = {2396160, 1, 2396160, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0.to_qkv: NCTHW 1 x 1152 x 21 x 60 x 104, in the arena */
-static const sp_buffer t320_to_qkv = {
-    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &cut_26, &all_21, &all_60, &all_104},
+static const sp_buffer t321_to_qkv = {
+    .port = SP_NONE, .offset = 870706944, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &cut_27, &all_21, &all_60, &all_104},
         .stride = {2396160, 1, 2396160, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
 /* decoder.mid_block.attentions.0: NTHWhC 1 x 21 x 60 x 104 x 1 x 384, in the arena */
 static const sp_buffer t33_attentions_0 = {
-    .port = SP_NONE, .offset = 890515200, .dtype = SP_BF16, .dims = 6,
-    .stored = {&all_1, &all_21, &cut_22, &all_104, &all_1, &all_384},
+    .port = SP_NONE, .offset = 889876224, .dtype = SP_BF16, .dims = 6,
+    .stored = {&all_1, &all_21, &cut_23, &all_104, &all_1, &all_384},
         .stride = {599040, 599040, 39936, 384, 384, 1},
     .clock = &clock_1, .stream_dim = 1,
 };
@@ -5912,8 +5971,8 @@ static const sp_buffer t36_bias = {
 };
 /* decoder.mid_block.attentions.0.proj: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t39_proj = {
-    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 887480064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5925,7 +5984,7 @@ static const sp_buffer t40_gamma = {
 /* decoder.mid_block.resnets.1.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t42_norm1 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 18,
 };
@@ -5936,8 +5995,8 @@ static const sp_buffer t44_bias = {
 };
 /* decoder.mid_block.resnets.1.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t46_conv1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5949,7 +6008,7 @@ static const sp_buffer t47_gamma = {
 /* decoder.mid_block.resnets.1.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t49_norm2 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 16,
 };
@@ -5960,8 +6019,8 @@ static const sp_buffer t51_bias = {
 };
 /* decoder.mid_block.resnets.1.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t54_conv2 = {
-    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 887480064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5973,7 +6032,7 @@ static const sp_buffer t55_gamma = {
 /* decoder.up_blocks.0.resnets.0.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t57_norm1 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 14,
 };
@@ -5984,8 +6043,8 @@ static const sp_buffer t59_bias = {
 };
 /* decoder.up_blocks.0.resnets.0.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t61_conv1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -5997,7 +6056,7 @@ static const sp_buffer t62_gamma = {
 /* decoder.up_blocks.0.resnets.0.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t64_norm2 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 12,
 };
@@ -6008,8 +6067,8 @@ static const sp_buffer t66_bias = {
 };
 /* decoder.up_blocks.0.resnets.0.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t69_conv2 = {
-    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 887480064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -6021,7 +6080,7 @@ static const sp_buffer t70_gamma = {
 /* decoder.up_blocks.0.resnets.1.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t72_norm1 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 10,
 };
@@ -6032,8 +6091,8 @@ static const sp_buffer t74_bias = {
 };
 /* decoder.up_blocks.0.resnets.1.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t76_conv1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -6045,7 +6104,7 @@ static const sp_buffer t77_gamma = {
 /* decoder.up_blocks.0.resnets.1.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t79_norm2 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 8,
 };
@@ -6056,8 +6115,8 @@ static const sp_buffer t81_bias = {
 };
 /* decoder.up_blocks.0.resnets.1.conv2: NCTHW 1 x 384 x 21 x 60 x 104, in place */
 static const sp_buffer t84_conv2 = {
-    .port = SP_NONE, .offset = 888119040, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 887480064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -6069,7 +6128,7 @@ static const sp_buffer t85_gamma = {
 /* decoder.up_blocks.0.resnets.2.norm1: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t87_norm1 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 6,
 };
@@ -6080,8 +6139,8 @@ static const sp_buffer t89_bias = {
 };
 /* decoder.up_blocks.0.resnets.2.conv1: NCTHW 1 x 384 x 21 x 60 x 104, in the arena */
 static const sp_buffer t91_conv1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .clock = &clock_1, .stream_dim = 2,
 };
@@ -6093,7 +6152,7 @@ static const sp_buffer t92_gamma = {
 /* decoder.up_blocks.0.resnets.2.norm2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t94_norm2 = {
     .port = SP_NONE, .offset = 149143296, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .period = {0, 0, 22, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 4,
 };
@@ -6105,7 +6164,7 @@ static const sp_buffer t96_bias = {
 /* decoder.up_blocks.0.resnets.2.conv2: NCTHW 1 x 384 x 21 x 60 x 104, kept between calls */
 static const sp_buffer t99_conv2 = {
     .port = SP_NONE, .offset = 179015424, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+    .stored = {&all_1, &all_384, &all_21, &cut_23, &all_104},
         .stride = {599040, 1, 599040, 39936, 384},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_1, .stream_dim = 2, .turn = 0,
 };
@@ -6116,15 +6175,15 @@ static const sp_buffer t103_bias = {
 };
 /* decoder.up_blocks.0.upsamplers.0.time_conv: NCTHW 1 x 768 x 20 x 60 x 104, in the arena */
 static const sp_buffer t105_time_conv = {
-    .port = SP_NONE, .offset = 864476928, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_768, &all_20, &cut_22, &all_104},
+    .port = SP_NONE, .offset = 863837952, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_768, &all_20, &cut_23, &all_104},
         .stride = {1198080, 1, 1198080, 79872, 768},
     .clock = &clock_2, .stream_dim = 2,
 };
 /* decoder.up_blocks.0.upsamplers.0: NCTHW 1 x 384 x 41 x 60 x 104, in the arena */
 static const sp_buffer t107_upsamplers_0 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_23, &all_104},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_24, &all_104},
         .stride = {678912, 1, 678912, 39936, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6135,8 +6194,8 @@ static const sp_buffer t110_bias = {
 };
 /* decoder.up_blocks.0.upsamplers.0.resample.1: NCTHW 1 x 192 x 41 x 120 x 208, in the arena */
 static const sp_buffer t112_resample_1 = {
-    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 870706944, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_41, &cut_30, &all_208},
         .stride = {1198080, 1, 1198080, 39936, 192},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6148,7 +6207,7 @@ static const sp_buffer t113_gamma = {
 /* decoder.up_blocks.1.resnets.0.norm1: NCTHW 1 x 192 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t115_norm1 = {
     .port = SP_NONE, .offset = 183807744, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_41, &cut_31, &all_208},
+    .stored = {&all_1, &all_192, &all_41, &cut_32, &all_208},
         .stride = {1277952, 1, 1277952, 39936, 192},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
 };
@@ -6159,8 +6218,8 @@ static const sp_buffer t117_bias = {
 };
 /* decoder.up_blocks.1.resnets.0.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t119_conv1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6172,7 +6231,7 @@ static const sp_buffer t120_gamma = {
 /* decoder.up_blocks.1.resnets.0.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t122_norm2 = {
     .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+    .stored = {&all_1, &all_384, &all_41, &cut_32, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
 };
@@ -6183,8 +6242,8 @@ static const sp_buffer t124_bias = {
 };
 /* decoder.up_blocks.1.resnets.0.conv2: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t126_conv2 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6195,8 +6254,8 @@ static const sp_buffer t128_bias = {
 };
 /* decoder.up_blocks.1.resnets.0.conv_shortcut: NCTHW 1 x 384 x 41 x 120 x 208, in place */
 static const sp_buffer t131_conv_shortcut = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6208,7 +6267,7 @@ static const sp_buffer t132_gamma = {
 /* decoder.up_blocks.1.resnets.1.norm1: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t134_norm1 = {
     .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+    .stored = {&all_1, &all_384, &all_41, &cut_32, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 10,
 };
@@ -6219,8 +6278,8 @@ static const sp_buffer t136_bias = {
 };
 /* decoder.up_blocks.1.resnets.1.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t138_conv1 = {
-    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 870706944, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6232,7 +6291,7 @@ static const sp_buffer t139_gamma = {
 /* decoder.up_blocks.1.resnets.1.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t141_norm2 = {
     .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+    .stored = {&all_1, &all_384, &all_41, &cut_32, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 8,
 };
@@ -6243,8 +6302,8 @@ static const sp_buffer t143_bias = {
 };
 /* decoder.up_blocks.1.resnets.1.conv2: NCTHW 1 x 384 x 41 x 120 x 208, in place */
 static const sp_buffer t146_conv2 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6256,7 +6315,7 @@ static const sp_buffer t147_gamma = {
 /* decoder.up_blocks.1.resnets.2.norm1: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t149_norm1 = {
     .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+    .stored = {&all_1, &all_384, &all_41, &cut_32, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 6,
 };
@@ -6267,8 +6326,8 @@ static const sp_buffer t151_bias = {
 };
 /* decoder.up_blocks.1.resnets.2.conv1: NCTHW 1 x 384 x 41 x 120 x 208, in the arena */
 static const sp_buffer t153_conv1 = {
-    .port = SP_NONE, .offset = 871345920, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 870706944, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .clock = &clock_3, .stream_dim = 2,
 };
@@ -6280,7 +6339,7 @@ static const sp_buffer t154_gamma = {
 /* decoder.up_blocks.1.resnets.2.norm2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t156_norm2 = {
     .port = SP_NONE, .offset = 194031360, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+    .stored = {&all_1, &all_384, &all_41, &cut_32, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .period = {0, 0, 12, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 4,
 };
@@ -6292,7 +6351,7 @@ static const sp_buffer t158_bias = {
 /* decoder.up_blocks.1.resnets.2.conv2: NCTHW 1 x 384 x 41 x 120 x 208, kept between calls */
 static const sp_buffer t161_conv2 = {
     .port = SP_NONE, .offset = 255373056, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+    .stored = {&all_1, &all_384, &all_41, &cut_30, &all_208},
         .stride = {2396160, 1, 2396160, 79872, 384},
     .period = {0, 0, 4, 0, 0}, .clock = &clock_3, .stream_dim = 2, .turn = 0,
 };
@@ -6303,15 +6362,15 @@ static const sp_buffer t165_bias = {
 };
 /* decoder.up_blocks.1.upsamplers.0.time_conv: NCTHW 1 x 768 x 40 x 120 x 208, in the arena */
 static const sp_buffer t167_time_conv = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_768, &all_40, &cut_29, &all_208},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_768, &all_40, &cut_30, &all_208},
         .stride = {4792320, 1, 4792320, 159744, 768},
     .clock = &clock_4, .stream_dim = 2,
 };
 /* decoder.up_blocks.1.upsamplers.0: NCTHW 1 x 384 x 81 x 120 x 208, in the arena */
 static const sp_buffer t169_upsamplers_0 = {
-    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_384, &all_81, &cut_31, &all_208},
+    .port = SP_NONE, .offset = 899460864, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_384, &all_81, &cut_32, &all_208},
         .stride = {2555904, 1, 2555904, 79872, 384},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6322,8 +6381,8 @@ static const sp_buffer t172_bias = {
 };
 /* decoder.up_blocks.1.upsamplers.0.resample.1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t174_resample_1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_36, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6335,7 +6394,7 @@ static const sp_buffer t175_gamma = {
 /* decoder.up_blocks.2.resnets.0.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t177_norm1 = {
     .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
@@ -6346,8 +6405,8 @@ static const sp_buffer t179_bias = {
 };
 /* decoder.up_blocks.2.resnets.0.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t181_conv1 = {
-    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+    .port = SP_NONE, .offset = 899460864, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_36, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6359,7 +6418,7 @@ static const sp_buffer t182_gamma = {
 /* decoder.up_blocks.2.resnets.0.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t184_norm2 = {
     .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 14,
 };
@@ -6370,8 +6429,8 @@ static const sp_buffer t186_bias = {
 };
 /* decoder.up_blocks.2.resnets.0.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in place */
 static const sp_buffer t189_conv2 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_36, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6383,7 +6442,7 @@ static const sp_buffer t190_gamma = {
 /* decoder.up_blocks.2.resnets.1.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t192_norm1 = {
     .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 12,
 };
@@ -6394,8 +6453,8 @@ static const sp_buffer t194_bias = {
 };
 /* decoder.up_blocks.2.resnets.1.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t196_conv1 = {
-    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+    .port = SP_NONE, .offset = 899460864, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_36, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6407,7 +6466,7 @@ static const sp_buffer t197_gamma = {
 /* decoder.up_blocks.2.resnets.1.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t199_norm2 = {
     .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 10,
 };
@@ -6418,8 +6477,8 @@ static const sp_buffer t201_bias = {
 };
 /* decoder.up_blocks.2.resnets.1.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in place */
 static const sp_buffer t204_conv2 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_36, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6431,7 +6490,7 @@ static const sp_buffer t205_gamma = {
 /* decoder.up_blocks.2.resnets.2.norm1: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t207_norm1 = {
     .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
 };
@@ -6442,8 +6501,8 @@ static const sp_buffer t209_bias = {
 };
 /* decoder.up_blocks.2.resnets.2.conv1: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t211_conv1 = {
-    .port = SP_NONE, .offset = 900099840, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+    .port = SP_NONE, .offset = 899460864, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_36, &all_416},
         .stride = {4792320, 1, 4792320, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6455,7 +6514,7 @@ static const sp_buffer t212_gamma = {
 /* decoder.up_blocks.2.resnets.2.norm2: NCTHW 1 x 192 x 81 x 240 x 416, kept between calls */
 static const sp_buffer t214_norm2 = {
     .port = SP_NONE, .offset = 274542336, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .period = {0, 0, 16, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
 };
@@ -6466,8 +6525,8 @@ static const sp_buffer t216_bias = {
 };
 /* decoder.up_blocks.2.resnets.2.conv2: NCTHW 1 x 192 x 81 x 240 x 416, in the arena */
 static const sp_buffer t219_conv2 = {
-    .port = SP_NONE, .offset = 938438400, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+    .port = SP_NONE, .offset = 937799424, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_192, &all_81, &cut_38, &all_416},
         .stride = {4952064, 1, 4952064, 79872, 192},
     .clock = &clock_5, .stream_dim = 2,
 };
@@ -6483,17 +6542,17 @@ static const sp_buffer t225_gamma = {
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: NCTHW 1 x 96 x 81 x 480 x 832, in the arena */
 static const sp_buffer t224_resample_1 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.2.upsamplers.0.resample.1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t227_resample_1 = {
     .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
-    .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
+    .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
 /* decoder.up_blocks.3.resnets.0.conv1.bias: C 96, weights */
 static const sp_buffer t229_bias = {
@@ -6507,8 +6566,8 @@ static const sp_buffer t232_gamma = {
 };
 /* decoder.up_blocks.3.resnets.0.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t234_conv1 = {
-    .port = SP_NONE, .offset = 666873600, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .port = SP_NONE, .offset = 627896064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
@@ -6524,17 +6583,17 @@ static const sp_buffer t240_gamma = {
 };
 /* decoder.up_blocks.3.resnets.0.conv2: NCTHW 1 x 96 x 81 x 480 x 832, in place */
 static const sp_buffer t239_conv2 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.3.resnets.0.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t242_conv2 = {
     .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
-    .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 10,
+    .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
 };
 /* decoder.up_blocks.3.resnets.1.conv1.bias: C 96, weights */
 static const sp_buffer t244_bias = {
@@ -6548,8 +6607,8 @@ static const sp_buffer t247_gamma = {
 };
 /* decoder.up_blocks.3.resnets.1.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t249_conv1 = {
-    .port = SP_NONE, .offset = 666873600, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .port = SP_NONE, .offset = 627896064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
 };
@@ -6565,17 +6624,17 @@ static const sp_buffer t255_gamma = {
 };
 /* decoder.up_blocks.3.resnets.1.conv2: NCTHW 1 x 96 x 81 x 480 x 832, in place */
 static const sp_buffer t254_conv2 = {
-    .port = SP_NONE, .offset = 861761280, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_39, &all_832},
+    .port = SP_NONE, .offset = 861122304, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_40, &all_832},
         .stride = {9584640, 1, 9584640, 79872, 96},
     .clock = &clock_5, .stream_dim = 2,
 };
 /* decoder.up_blocks.3.resnets.1.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t257_conv2 = {
     .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
-    .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 8,
+    .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
 };
 /* decoder.up_blocks.3.resnets.2.conv1.bias: C 96, weights */
 static const sp_buffer t259_bias = {
@@ -6589,8 +6648,8 @@ static const sp_buffer t262_gamma = {
 };
 /* decoder.up_blocks.3.resnets.2.conv1: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t264_conv1 = {
-    .port = SP_NONE, .offset = 666873600, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .port = SP_NONE, .offset = 627896064, .dtype = SP_BF16, .dims = 5,
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
     .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
 };
@@ -6607,9 +6666,16 @@ static const sp_buffer t270_gamma = {
 /* decoder.up_blocks.3.resnets.2.conv2: NCTHW 1 x 96 x 81 x 480 x 832, kept between calls */
 static const sp_buffer t272_conv2 = {
     .port = SP_NONE, .offset = 433008384, .dtype = SP_BF16, .dims = 5,
-    .stored = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+    .stored = {&all_1, &all_96, &all_81, &cut_42, &all_832},
         .stride = {9744384, 1, 9744384, 79872, 96},
-    .period = {0, 0, 12, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 6,
+    .period = {0, 0, 10, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 4,
+};
+/* decoder.conv_out: NCTHW 1 x 9 x 81 x 480 x 832, kept between calls */
+static const sp_buffer t280_conv_out = {
+    .port = SP_NONE, .offset = 822783744, .dtype = SP_F32, .dims = 5,
+    .stored = {&all_1, &all_9, &all_81, &cut_40, &all_832},
+        .stride = {1597440, 1, 1597440, 13312, 16},
+    .period = {0, 0, 6, 0, 0}, .clock = &clock_5, .stream_dim = 2, .turn = 0,
 };
 /* decoder.conv_out.bias: C 3, weights */
 static const sp_buffer t274_bias = {
@@ -6625,283 +6691,283 @@ static const sp_buffer t278_video = {
 /* Exchange 0: halo of post_quant_conv */
 static const sp_move moves_0[] = {
     {.from = &t4_post_quant_conv, .to = &t4_post_quant_conv,
-     .owned = {&all_1, &all_16, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_16, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_16, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_16, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 1: halo of decoder.mid_block.resnets.0.norm1 */
 static const sp_move moves_1[] = {
     {.from = &t11_norm1, .to = &t11_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 2: halo of decoder.mid_block.resnets.0.norm2 */
 static const sp_move moves_2[] = {
     {.from = &t18_norm2, .to = &t18_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 3: gather of decoder.mid_block.attentions.0.to_qkv and 1 more */
 static const sp_move moves_3[] = {
-    {.from = &t29_to_qkv, .to = &t319_to_qkv,
-     .owned = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &cut_25, &all_21, &all_60, &all_104},
-     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED_GATHER, .looped = 0},
     {.from = &t29_to_qkv, .to = &t320_to_qkv,
-     .owned = {&all_1, &all_1152, &all_21, &cut_22, &all_104},
+     .owned = {&all_1, &all_1152, &all_21, &cut_23, &all_104},
      .need = {&all_1, &cut_26, &all_21, &all_60, &all_104},
+     .order = {2, 0, 3, 4, 1}, .route = SP_PACKED_GATHER, .looped = 0},
+    {.from = &t29_to_qkv, .to = &t321_to_qkv,
+     .owned = {&all_1, &all_1152, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &cut_27, &all_21, &all_60, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED_GATHER, .looped = 0},
 };
 
 /* Exchange 4: halo of decoder.mid_block.resnets.1.norm1 */
 static const sp_move moves_4[] = {
     {.from = &t42_norm1, .to = &t42_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 5: halo of decoder.mid_block.resnets.1.norm2 */
 static const sp_move moves_5[] = {
     {.from = &t49_norm2, .to = &t49_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 6: halo of decoder.up_blocks.0.resnets.0.norm1 */
 static const sp_move moves_6[] = {
     {.from = &t57_norm1, .to = &t57_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 7: halo of decoder.up_blocks.0.resnets.0.norm2 */
 static const sp_move moves_7[] = {
     {.from = &t64_norm2, .to = &t64_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 8: halo of decoder.up_blocks.0.resnets.1.norm1 */
 static const sp_move moves_8[] = {
     {.from = &t72_norm1, .to = &t72_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 9: halo of decoder.up_blocks.0.resnets.1.norm2 */
 static const sp_move moves_9[] = {
     {.from = &t79_norm2, .to = &t79_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 10: halo of decoder.up_blocks.0.resnets.2.norm1 */
 static const sp_move moves_10[] = {
     {.from = &t87_norm1, .to = &t87_norm1,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 11: halo of decoder.up_blocks.0.resnets.2.norm2 */
 static const sp_move moves_11[] = {
     {.from = &t94_norm2, .to = &t94_norm2,
-     .owned = {&all_1, &all_384, &all_21, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_21, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_21, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 12: halo of decoder.up_blocks.0.upsamplers.0 */
 static const sp_move moves_12[] = {
     {.from = &t107_upsamplers_0, .to = &t107_upsamplers_0,
-     .owned = {&all_1, &all_384, &all_41, &cut_22, &all_104},
-     .need = {&all_1, &all_384, &all_41, &cut_23, &all_104},
+     .owned = {&all_1, &all_384, &all_41, &cut_23, &all_104},
+     .need = {&all_1, &all_384, &all_41, &cut_24, &all_104},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 13: halo of decoder.up_blocks.1.resnets.0.norm1 */
 static const sp_move moves_13[] = {
     {.from = &t115_norm1, .to = &t115_norm1,
-     .owned = {&all_1, &all_192, &all_41, &cut_29, &all_208},
-     .need = {&all_1, &all_192, &all_41, &cut_31, &all_208},
+     .owned = {&all_1, &all_192, &all_41, &cut_30, &all_208},
+     .need = {&all_1, &all_192, &all_41, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 14: halo of decoder.up_blocks.1.resnets.0.norm2 */
 static const sp_move moves_14[] = {
     {.from = &t122_norm2, .to = &t122_norm2,
-     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
-     .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_30, &all_208},
+     .need = {&all_1, &all_384, &all_41, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 15: halo of decoder.up_blocks.1.resnets.1.norm1 */
 static const sp_move moves_15[] = {
     {.from = &t134_norm1, .to = &t134_norm1,
-     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
-     .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_30, &all_208},
+     .need = {&all_1, &all_384, &all_41, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 16: halo of decoder.up_blocks.1.resnets.1.norm2 */
 static const sp_move moves_16[] = {
     {.from = &t141_norm2, .to = &t141_norm2,
-     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
-     .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_30, &all_208},
+     .need = {&all_1, &all_384, &all_41, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 17: halo of decoder.up_blocks.1.resnets.2.norm1 */
 static const sp_move moves_17[] = {
     {.from = &t149_norm1, .to = &t149_norm1,
-     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
-     .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_30, &all_208},
+     .need = {&all_1, &all_384, &all_41, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 18: halo of decoder.up_blocks.1.resnets.2.norm2 */
 static const sp_move moves_18[] = {
     {.from = &t156_norm2, .to = &t156_norm2,
-     .owned = {&all_1, &all_384, &all_41, &cut_29, &all_208},
-     .need = {&all_1, &all_384, &all_41, &cut_31, &all_208},
+     .owned = {&all_1, &all_384, &all_41, &cut_30, &all_208},
+     .need = {&all_1, &all_384, &all_41, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_DIRECT, .looped = 1},
 };
 
 /* Exchange 19: halo of decoder.up_blocks.1.upsamplers.0 */
 static const sp_move moves_19[] = {
     {.from = &t169_upsamplers_0, .to = &t169_upsamplers_0,
-     .owned = {&all_1, &all_384, &all_81, &cut_29, &all_208},
-     .need = {&all_1, &all_384, &all_81, &cut_31, &all_208},
+     .owned = {&all_1, &all_384, &all_81, &cut_30, &all_208},
+     .need = {&all_1, &all_384, &all_81, &cut_32, &all_208},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 20: halo of decoder.up_blocks.2.resnets.0.norm1 */
 static const sp_move moves_20[] = {
     {.from = &t177_norm1, .to = &t177_norm1,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 21: halo of decoder.up_blocks.2.resnets.0.norm2 */
 static const sp_move moves_21[] = {
     {.from = &t184_norm2, .to = &t184_norm2,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 22: halo of decoder.up_blocks.2.resnets.1.norm1 */
 static const sp_move moves_22[] = {
     {.from = &t192_norm1, .to = &t192_norm1,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 23: halo of decoder.up_blocks.2.resnets.1.norm2 */
 static const sp_move moves_23[] = {
     {.from = &t199_norm2, .to = &t199_norm2,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 24: halo of decoder.up_blocks.2.resnets.2.norm1 */
 static const sp_move moves_24[] = {
     {.from = &t207_norm1, .to = &t207_norm1,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 25: halo of decoder.up_blocks.2.resnets.2.norm2 */
 static const sp_move moves_25[] = {
     {.from = &t214_norm2, .to = &t214_norm2,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 26: halo of decoder.up_blocks.2.resnets.2.conv2 */
 static const sp_move moves_26[] = {
     {.from = &t219_conv2, .to = &t219_conv2,
-     .owned = {&all_1, &all_192, &all_81, &cut_35, &all_416},
-     .need = {&all_1, &all_192, &all_81, &cut_37, &all_416},
+     .owned = {&all_1, &all_192, &all_81, &cut_36, &all_416},
+     .need = {&all_1, &all_192, &all_81, &cut_38, &all_416},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 27: halo of decoder.up_blocks.2.upsamplers.0.resample.1 */
 static const sp_move moves_27[] = {
     {.from = &t227_resample_1, .to = &t227_resample_1,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 28: halo of decoder.up_blocks.3.resnets.0.conv1 */
 static const sp_move moves_28[] = {
     {.from = &t234_conv1, .to = &t234_conv1,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 29: halo of decoder.up_blocks.3.resnets.0.conv2 */
 static const sp_move moves_29[] = {
     {.from = &t242_conv2, .to = &t242_conv2,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 30: halo of decoder.up_blocks.3.resnets.1.conv1 */
 static const sp_move moves_30[] = {
     {.from = &t249_conv1, .to = &t249_conv1,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 31: halo of decoder.up_blocks.3.resnets.1.conv2 */
 static const sp_move moves_31[] = {
     {.from = &t257_conv2, .to = &t257_conv2,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 32: halo of decoder.up_blocks.3.resnets.2.conv1 */
 static const sp_move moves_32[] = {
     {.from = &t264_conv1, .to = &t264_conv1,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 33: halo of decoder.up_blocks.3.resnets.2.conv2 */
 static const sp_move moves_33[] = {
     {.from = &t272_conv2, .to = &t272_conv2,
-     .owned = {&all_1, &all_96, &all_81, &cut_39, &all_832},
-     .need = {&all_1, &all_96, &all_81, &cut_41, &all_832},
+     .owned = {&all_1, &all_96, &all_81, &cut_40, &all_832},
+     .need = {&all_1, &all_96, &all_81, &cut_42, &all_832},
      .order = {2, 0, 3, 4, 1}, .route = SP_PACKED, .looped = 0},
 };
 
 /* Exchange 34: gather of video */
 static const sp_move moves_34[] = {
     {.from = &t278_video, .to = &t278_video,
-     .owned = {&all_1, &all_3, &all_81, &cut_39, &all_832},
+     .owned = {&all_1, &all_3, &all_81, &cut_40, &all_832},
      .need = {&all_1, &all_3, &all_81, &all_480, &all_832},
      .order = {2, 0, 1, 3, 4}, .route = SP_PACKED_GATHER, .looped = 0},
 };
@@ -6948,272 +7014,272 @@ static const sp_step schedule[] = {
     /* post_quant_conv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
      .kernel = &repack_1_launch, .box = {&all_2, &all_128},
-     .operands = {&t1_weight, &t280_post_quant_conv},
+     .operands = {&t1_weight, &t281_post_quant_conv},
      .bytes = 0},
 
     /* decoder.conv_in: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.conv_in",
      .kernel = &repack_2_launch, .box = {&all_3, &all_2, &all_3, &all_3, &all_3072},
-     .operands = {&t5_weight, &t281_conv_in},
+     .operands = {&t5_weight, &t282_conv_in},
      .bytes = 0},
 
     /* decoder.mid_block.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t12_weight, &t282_conv1},
+     .operands = {&t12_weight, &t283_conv1},
      .bytes = 0},
 
     /* decoder.mid_block.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t19_weight, &t283_conv2},
+     .operands = {&t19_weight, &t284_conv2},
      .bytes = 0},
 
     /* decoder.mid_block.attentions.0.to_qkv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.to_qkv",
      .kernel = &repack_4_launch, .box = {&all_48, &all_9216},
-     .operands = {&t26_weight, &t284_to_qkv},
+     .operands = {&t26_weight, &t285_to_qkv},
      .bytes = 0},
 
     /* decoder.mid_block.attentions.0.proj: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.proj",
      .kernel = &repack_5_launch, .box = {&all_48, &all_3072},
-     .operands = {&t35_weight, &t285_proj},
+     .operands = {&t35_weight, &t286_proj},
      .bytes = 0},
 
     /* decoder.mid_block.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t43_weight, &t286_conv1},
+     .operands = {&t43_weight, &t287_conv1},
      .bytes = 0},
 
     /* decoder.mid_block.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t50_weight, &t287_conv2},
+     .operands = {&t50_weight, &t288_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.0.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t58_weight, &t288_conv1},
+     .operands = {&t58_weight, &t289_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.0.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t65_weight, &t289_conv2},
+     .operands = {&t65_weight, &t290_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.0.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t73_weight, &t290_conv1},
+     .operands = {&t73_weight, &t291_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.0.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t80_weight, &t291_conv2},
+     .operands = {&t80_weight, &t292_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.0.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t88_weight, &t292_conv1},
+     .operands = {&t88_weight, &t293_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.0.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t95_weight, &t293_conv2},
+     .operands = {&t95_weight, &t294_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.0.upsamplers.0.time_conv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.time_conv",
      .kernel = &repack_6_launch, .box = {&all_48, &all_3, &all_6144},
-     .operands = {&t102_weight, &t294_time_conv},
+     .operands = {&t102_weight, &t295_time_conv},
      .bytes = 0},
 
     /* decoder.up_blocks.0.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
      .kernel = &repack_7_launch, .box = {&all_4, &all_48, &all_2, &all_2, &all_1536},
-     .operands = {&t109_weight, &t295_resample_1},
+     .operands = {&t109_weight, &t296_resample_1},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv1",
      .kernel = &repack_8_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_3072},
-     .operands = {&t116_weight, &t296_conv1},
+     .operands = {&t116_weight, &t297_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t123_weight, &t297_conv2},
+     .operands = {&t123_weight, &t298_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.0.conv_shortcut: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv_shortcut",
      .kernel = &repack_9_launch, .box = {&all_24, &all_3072},
-     .operands = {&t127_weight, &t298_conv_shortcut},
+     .operands = {&t127_weight, &t299_conv_shortcut},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t135_weight, &t299_conv1},
+     .operands = {&t135_weight, &t300_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t142_weight, &t300_conv2},
+     .operands = {&t142_weight, &t301_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv1",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t150_weight, &t301_conv1},
+     .operands = {&t150_weight, &t302_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.1.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv2",
      .kernel = &repack_3_launch, .box = {&all_3, &all_48, &all_3, &all_3, &all_3072},
-     .operands = {&t157_weight, &t302_conv2},
+     .operands = {&t157_weight, &t303_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.1.upsamplers.0.time_conv: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.time_conv",
      .kernel = &repack_6_launch, .box = {&all_48, &all_3, &all_6144},
-     .operands = {&t164_weight, &t303_time_conv},
+     .operands = {&t164_weight, &t304_time_conv},
      .bytes = 0},
 
     /* decoder.up_blocks.1.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
      .kernel = &repack_7_launch, .box = {&all_4, &all_48, &all_2, &all_2, &all_1536},
-     .operands = {&t171_weight, &t304_resample_1},
+     .operands = {&t171_weight, &t305_resample_1},
      .bytes = 0},
 
     /* decoder.up_blocks.2.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv1",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t178_weight, &t305_conv1},
+     .operands = {&t178_weight, &t306_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.2.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv2",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t185_weight, &t306_conv2},
+     .operands = {&t185_weight, &t307_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.2.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv1",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t193_weight, &t307_conv1},
+     .operands = {&t193_weight, &t308_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.2.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv2",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t200_weight, &t308_conv2},
+     .operands = {&t200_weight, &t309_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.2.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv1",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t208_weight, &t309_conv1},
+     .operands = {&t208_weight, &t310_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.2.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv2",
      .kernel = &repack_10_launch, .box = {&all_3, &all_24, &all_3, &all_3, &all_1536},
-     .operands = {&t215_weight, &t310_conv2},
+     .operands = {&t215_weight, &t311_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.2.upsamplers.0.resample.1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
      .kernel = &repack_11_launch, .box = {&all_4, &all_24, &all_2, &all_2, &all_768},
-     .operands = {&t221_weight, &t311_resample_1},
+     .operands = {&t221_weight, &t312_resample_1},
      .bytes = 0},
 
     /* decoder.up_blocks.3.resnets.0.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv1",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t228_weight, &t312_conv1},
+     .operands = {&t228_weight, &t313_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.3.resnets.0.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv2",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t235_weight, &t313_conv2},
+     .operands = {&t235_weight, &t314_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.3.resnets.1.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv1",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t243_weight, &t314_conv1},
+     .operands = {&t243_weight, &t315_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.3.resnets.1.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv2",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t250_weight, &t315_conv2},
+     .operands = {&t250_weight, &t316_conv2},
      .bytes = 0},
 
     /* decoder.up_blocks.3.resnets.2.conv1: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv1",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t258_weight, &t316_conv1},
+     .operands = {&t258_weight, &t317_conv1},
      .bytes = 0},
 
     /* decoder.up_blocks.3.resnets.2.conv2: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv2",
      .kernel = &repack_12_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_768},
-     .operands = {&t265_weight, &t317_conv2},
+     .operands = {&t265_weight, &t318_conv2},
      .bytes = 0},
 
     /* decoder.conv_out: repack its weights, once */
     {.action = SP_LAUNCH, .label = "decoder.conv_out",
-     .kernel = &repack_13_launch, .box = {&all_3, &all_12, &all_3, &all_3, &all_24},
-     .operands = {&t273_weight, &t318_conv_out},
+     .kernel = &repack_13_launch, .box = {&all_1, &all_12, &all_3, &all_3, &all_72},
+     .operands = {&t273_weight, &t319_conv_out},
      .bytes = 0},
 
     /* post_quant_conv: copy; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 16 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
-     .kernel = &map_14_launch, .box = {&all_1, &all_16, &all_21, &cut_22, &all_104},
+     .kernel = &map_14_launch, .box = {&all_1, &all_16, &all_21, &cut_23, &all_104},
      .operands = {&t0_latent, &t279_post_quant_conv},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 2096640},
 
     /* post_quant_conv: conv3d; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 16 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "post_quant_conv",
-     .kernel = &contract_15_launch, .box = {&all_1, &all_16, &all_21, &cut_22, &all_104, &all_16},
-     .operands = {&t279_post_quant_conv, &t280_post_quant_conv, &t2_bias, &t4_post_quant_conv},
+     .kernel = &contract_15_launch, .box = {&all_1, &all_16, &all_21, &cut_23, &all_104, &all_16},
+     .operands = {&t279_post_quant_conv, &t281_post_quant_conv, &t2_bias, &t4_post_quant_conv},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 2102624, .flops_per_point = 2.0},
 
     {.action = SP_START, .label = "halo of post_quant_conv", .exchange = 0},
     /* decoder.conv_in: conv3d; NCTHW 1 x 16 x 21 x 60 x 104 -> NCTHW 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.conv_in",
-     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_16},
-     .operands = {&t4_post_quant_conv, &t281_conv_in, &t6_bias, &t8_conv_in},
+     .operands = {&t4_post_quant_conv, &t282_conv_in, &t6_bias, &t8_conv_in},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 25559552, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.conv_in", .exchange = 0,
-     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_16_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_16},
-     .operands = {&t4_post_quant_conv, &t281_conv_in, &t6_bias, &t8_conv_in},
+     .operands = {&t4_post_quant_conv, &t282_conv_in, &t6_bias, &t8_conv_in},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 9372160, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 0},
 
     /* decoder.mid_block.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t8_conv_in, &t9_gamma, &t11_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7222,24 +7288,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.0.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t11_norm1, &t282_conv1, &t13_bias, &t15_conv1},
+     .operands = {&t11_norm1, &t283_conv1, &t13_bias, &t15_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.0.conv1", .exchange = 1,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t11_norm1, &t282_conv1, &t13_bias, &t15_conv1},
+     .operands = {&t11_norm1, &t283_conv1, &t13_bias, &t15_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 1},
 
     /* decoder.mid_block.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t15_conv1, &t16_gamma, &t18_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7248,24 +7314,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.0.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.0.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t18_norm2, &t283_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
+     .operands = {&t18_norm2, &t284_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.0.conv2", .exchange = 2,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t18_norm2, &t283_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
+     .operands = {&t18_norm2, &t284_conv2, &t20_bias, &t8_conv_in, &t23_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 2},
 
     /* decoder.mid_block.attentions.0.norm: rms_norm; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384
      * x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.norm",
-     .kernel = &map_20_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_20_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t23_conv2, &t24_gamma, &t25_norm},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7273,9 +7339,9 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.attentions.0.to_qkv: conv2d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 1152 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.to_qkv",
-     .kernel = &contract_21_launch, .box = {&all_1, &all_1152, &all_21, &cut_22, &all_104,
+     .kernel = &contract_21_launch, .box = {&all_1, &all_1152, &all_21, &cut_23, &all_104,
          &all_384},
-     .operands = {&t25_norm, &t284_to_qkv, &t27_bias, &t29_to_qkv},
+     .operands = {&t25_norm, &t285_to_qkv, &t27_bias, &t29_to_qkv},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 110396160, .flops_per_point = 2.0},
 
@@ -7286,24 +7352,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.attentions.0: attention; NCTHW 1 x 1152 x 21 x 60 x 104 -> NTHWhC 1 x 21 x
      * 60 x 104 x 1 x 384 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0",
-     .kernel = &attend_22_launch, .box = {&all_1, &all_21, &cut_22, &all_104, &all_1, &all_384,
+     .kernel = &attend_22_launch, .box = {&all_1, &all_21, &cut_23, &all_104, &all_1, &all_384,
          &all_60, &all_104, &all_384},
-     .operands = {&t29_to_qkv, &t319_to_qkv, &t320_to_qkv, &t33_attentions_0},
+     .operands = {&t29_to_qkv, &t320_to_qkv, &t321_to_qkv, &t33_attentions_0},
      .clock = &clock_1, .stream_var = 1,
      .bytes = 251596800, .flops_per_point = 0.010416666666666666},
 
     /* decoder.mid_block.attentions.0.proj: conv2d + add; NTHWhC 1 x 21 x 60 x 104 x 1 x 384 ->
      * NCTHW 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.attentions.0.proj",
-     .kernel = &contract_23_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_384},
-     .operands = {&t33_attentions_0, &t285_proj, &t36_bias, &t23_conv2, &t39_proj},
+     .kernel = &contract_23_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_384},
+     .operands = {&t33_attentions_0, &t286_proj, &t36_bias, &t23_conv2, &t39_proj},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 78731520, .flops_per_point = 2.0},
 
     /* decoder.mid_block.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t39_proj, &t40_gamma, &t42_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7312,24 +7378,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t42_norm1, &t286_conv1, &t44_bias, &t46_conv1},
+     .operands = {&t42_norm1, &t287_conv1, &t44_bias, &t46_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.1.conv1", .exchange = 4,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t42_norm1, &t286_conv1, &t44_bias, &t46_conv1},
+     .operands = {&t42_norm1, &t287_conv1, &t44_bias, &t46_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 4},
 
     /* decoder.mid_block.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t46_conv1, &t47_gamma, &t49_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7338,24 +7404,24 @@ static const sp_step schedule[] = {
     /* decoder.mid_block.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.mid_block.resnets.1.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t49_norm2, &t287_conv2, &t51_bias, &t39_proj, &t54_conv2},
+     .operands = {&t49_norm2, &t288_conv2, &t51_bias, &t39_proj, &t54_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.mid_block.resnets.1.conv2", .exchange = 5,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t49_norm2, &t287_conv2, &t51_bias, &t39_proj, &t54_conv2},
+     .operands = {&t49_norm2, &t288_conv2, &t51_bias, &t39_proj, &t54_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 5},
 
     /* decoder.up_blocks.0.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t54_conv2, &t55_gamma, &t57_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7364,24 +7430,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.0.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t57_norm1, &t288_conv1, &t59_bias, &t61_conv1},
+     .operands = {&t57_norm1, &t289_conv1, &t59_bias, &t61_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.0.conv1", .exchange = 6,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t57_norm1, &t288_conv1, &t59_bias, &t61_conv1},
+     .operands = {&t57_norm1, &t289_conv1, &t59_bias, &t61_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 6},
 
     /* decoder.up_blocks.0.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t61_conv1, &t62_gamma, &t64_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7390,24 +7456,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.0.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.0.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t64_norm2, &t289_conv2, &t66_bias, &t54_conv2, &t69_conv2},
+     .operands = {&t64_norm2, &t290_conv2, &t66_bias, &t54_conv2, &t69_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.0.conv2", .exchange = 7,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t64_norm2, &t289_conv2, &t66_bias, &t54_conv2, &t69_conv2},
+     .operands = {&t64_norm2, &t290_conv2, &t66_bias, &t54_conv2, &t69_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 7},
 
     /* decoder.up_blocks.0.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t69_conv2, &t70_gamma, &t72_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7416,24 +7482,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t72_norm1, &t290_conv1, &t74_bias, &t76_conv1},
+     .operands = {&t72_norm1, &t291_conv1, &t74_bias, &t76_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.1.conv1", .exchange = 8,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t72_norm1, &t290_conv1, &t74_bias, &t76_conv1},
+     .operands = {&t72_norm1, &t291_conv1, &t74_bias, &t76_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 8},
 
     /* decoder.up_blocks.0.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t76_conv1, &t77_gamma, &t79_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7442,24 +7508,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.1.conv2",
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t79_norm2, &t291_conv2, &t81_bias, &t69_conv2, &t84_conv2},
+     .operands = {&t79_norm2, &t292_conv2, &t81_bias, &t69_conv2, &t84_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.1.conv2", .exchange = 9,
-     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_19_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t79_norm2, &t291_conv2, &t81_bias, &t69_conv2, &t84_conv2},
+     .operands = {&t79_norm2, &t292_conv2, &t81_bias, &t69_conv2, &t84_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 9},
 
     /* decoder.up_blocks.0.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t84_conv2, &t85_gamma, &t87_norm1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7468,24 +7534,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.2.conv1: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x
      * 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv1",
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t87_norm1, &t292_conv1, &t89_bias, &t91_conv1},
+     .operands = {&t87_norm1, &t293_conv1, &t89_bias, &t91_conv1},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 150296832, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.2.conv1", .exchange = 10,
-     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_18_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t87_norm1, &t292_conv1, &t89_bias, &t91_conv1},
+     .operands = {&t87_norm1, &t293_conv1, &t89_bias, &t91_conv1},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 109003008, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 10},
 
     /* decoder.up_blocks.0.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW
      * 1 x 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104},
      .operands = {&t91_conv1, &t92_gamma, &t94_norm2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 50327808},
@@ -7494,33 +7560,33 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.resnets.2.conv2: conv3d + add; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x
      * 384 x 21 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.resnets.2.conv2",
-     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_24, &all_104, &all_3,
+     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_25, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t94_norm2, &t293_conv2, &t96_bias, &t84_conv2, &t99_conv2},
+     .operands = {&t94_norm2, &t294_conv2, &t96_bias, &t84_conv2, &t99_conv2},
      .clock = &clock_1, .stream_var = 2,
      .bytes = 170424576, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.resnets.2.conv2", .exchange = 11,
-     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_22, &all_104, &all_3,
+     .kernel = &contract_24_launch, .box = {&all_1, &all_384, &all_21, &cut_23, &all_104, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t94_norm2, &t293_conv2, &t96_bias, &t84_conv2, &t99_conv2},
+     .operands = {&t94_norm2, &t294_conv2, &t96_bias, &t84_conv2, &t99_conv2},
      .clock = &clock_1, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 114034944, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 11},
 
     /* decoder.up_blocks.0.upsamplers.0.time_conv: conv3d; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1
      * x 768 x 20 x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.time_conv",
-     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_20, &cut_22, &all_104, &all_3,
+     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_20, &cut_23, &all_104, &all_3,
          &all_384},
-     .operands = {&t99_conv2, &t294_time_conv, &t103_bias, &t105_time_conv},
+     .operands = {&t99_conv2, &t295_time_conv, &t103_bias, &t105_time_conv},
      .clock = &clock_2, .stream_var = 2,
      .bytes = 151633920, .flops_per_point = 2.0},
 
     /* decoder.up_blocks.0.upsamplers.0: concat; NCTHW 1 x 384 x 21 x 60 x 104 -> NCTHW 1 x 384 x 41
      * x 60 x 104 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0",
-     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_41, &cut_22, &all_104},
+     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_41, &cut_23, &all_104},
      .operands = {&t99_conv2, &t105_time_conv, &t107_upsamplers_0},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 98242560, .sizes = sizes_2},
@@ -7529,25 +7595,25 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.0.upsamplers.0.resample.1: conv2d; NCTHW 1 x 384 x 41 x 60 x 104 -> NCTHW 1
      * x 192 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_24, &all_104, &all_4,
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_25, &all_104, &all_4,
          &all_2, &all_2, &all_384},
-     .operands = {&t107_upsamplers_0, &t295_resample_1, &t110_bias, &t112_resample_1},
+     .operands = {&t107_upsamplers_0, &t296_resample_1, &t110_bias, &t112_resample_1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 170719104, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.0.upsamplers.0.resample.1",
         .exchange = 12,
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_22, &all_104, &all_4,
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_41, &cut_23, &all_104, &all_4,
          &all_2, &all_2, &all_384},
-     .operands = {&t107_upsamplers_0, &t295_resample_1, &t110_bias, &t112_resample_1},
+     .operands = {&t107_upsamplers_0, &t296_resample_1, &t110_bias, &t112_resample_1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_24, .hole_var = 3,
+     .hole = &cut_25, .hole_var = 3,
      .bytes = 85575552, .sizes = sizes_1, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 12},
 
     /* decoder.up_blocks.1.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 192 x 41 x 120 x 208 -> NCTHW
      * 1 x 192 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_41, &cut_29, &all_208},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_41, &cut_30, &all_208},
      .operands = {&t112_resample_1, &t113_gamma, &t115_norm1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 196493184},
@@ -7556,24 +7622,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.0.conv1: conv3d; NCTHW 1 x 192 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv1",
-     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
+     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_33, &all_208, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t115_norm1, &t296_conv1, &t117_bias, &t119_conv1},
+     .operands = {&t115_norm1, &t297_conv1, &t117_bias, &t119_conv1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 452312832, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.0.conv1", .exchange = 13,
-     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
+     .kernel = &contract_29_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t115_norm1, &t296_conv1, &t117_bias, &t119_conv1},
+     .operands = {&t115_norm1, &t297_conv1, &t117_bias, &t119_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 122281728, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 13},
 
     /* decoder.up_blocks.1.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208},
      .operands = {&t119_conv1, &t120_gamma, &t122_norm2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7582,25 +7648,25 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.0.conv2: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv2",
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_33, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t122_norm2, &t297_conv2, &t124_bias, &t126_conv2},
+     .operands = {&t122_norm2, &t298_conv2, &t124_bias, &t126_conv2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.0.conv2", .exchange = 14,
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t122_norm2, &t297_conv2, &t124_bias, &t126_conv2},
+     .operands = {&t122_norm2, &t298_conv2, &t124_bias, &t126_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 14},
 
     /* decoder.up_blocks.1.resnets.0.conv_shortcut: conv3d + add; NCTHW 1 x 192 x 41 x 120 x 208 ->
      * NCTHW 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.0.conv_shortcut",
-     .kernel = &contract_31_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_192},
-     .operands = {&t112_resample_1, &t298_conv_shortcut, &t126_conv2, &t128_bias,
+     .kernel = &contract_31_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_192},
+     .operands = {&t112_resample_1, &t299_conv_shortcut, &t126_conv2, &t128_bias,
          &t131_conv_shortcut},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 494325504, .flops_per_point = 2.0},
@@ -7608,7 +7674,7 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208},
      .operands = {&t131_conv_shortcut, &t132_gamma, &t134_norm1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7617,24 +7683,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.1.conv1: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv1",
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_33, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t134_norm1, &t299_conv1, &t136_bias, &t138_conv1},
+     .operands = {&t134_norm1, &t300_conv1, &t136_bias, &t138_conv1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.1.conv1", .exchange = 15,
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t134_norm1, &t299_conv1, &t136_bias, &t138_conv1},
+     .operands = {&t134_norm1, &t300_conv1, &t136_bias, &t138_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 15},
 
     /* decoder.up_blocks.1.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208},
      .operands = {&t138_conv1, &t139_gamma, &t141_norm2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7643,24 +7709,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.1.conv2: conv3d + add; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
      * x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.1.conv2",
-     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
+     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_33, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t141_norm2, &t300_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
+     .operands = {&t141_norm2, &t301_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 904609536, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.1.conv2", .exchange = 16,
-     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
+     .kernel = &contract_32_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t141_norm2, &t300_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
+     .operands = {&t141_norm2, &t301_conv2, &t143_bias, &t131_conv_shortcut, &t146_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 244547328, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 16},
 
     /* decoder.up_blocks.1.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.norm1",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208},
      .operands = {&t146_conv2, &t147_gamma, &t149_norm1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7669,24 +7735,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.2.conv1: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384
      * x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv1",
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_33, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t149_norm1, &t301_conv1, &t151_bias, &t153_conv1},
+     .operands = {&t149_norm1, &t302_conv1, &t151_bias, &t153_conv1},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 721223424, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.2.conv1", .exchange = 17,
-     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
+     .kernel = &contract_30_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t149_norm1, &t301_conv1, &t151_bias, &t153_conv1},
+     .operands = {&t149_norm1, &t302_conv1, &t151_bias, &t153_conv1},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 231448320, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 17},
 
     /* decoder.up_blocks.1.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW
      * 1 x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.norm2",
-     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208},
+     .kernel = &map_17_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208},
      .operands = {&t153_conv1, &t154_gamma, &t156_norm2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 392986368},
@@ -7695,33 +7761,33 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.resnets.2.conv2: conv3d + add; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
      * x 384 x 41 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.resnets.2.conv2",
-     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_32, &all_208, &all_3,
+     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_33, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t156_norm2, &t302_conv2, &t158_bias, &t146_conv2, &t161_conv2},
+     .operands = {&t156_norm2, &t303_conv2, &t158_bias, &t146_conv2, &t161_conv2},
      .clock = &clock_3, .stream_var = 2,
      .bytes = 904609536, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.resnets.2.conv2", .exchange = 18,
-     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_29, &all_208, &all_3,
+     .kernel = &contract_33_launch, .box = {&all_1, &all_384, &all_41, &cut_30, &all_208, &all_3,
          &all_3, &all_3, &all_384},
-     .operands = {&t156_norm2, &t302_conv2, &t158_bias, &t146_conv2, &t161_conv2},
+     .operands = {&t156_norm2, &t303_conv2, &t158_bias, &t146_conv2, &t161_conv2},
      .clock = &clock_3, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 244547328, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 18},
 
     /* decoder.up_blocks.1.upsamplers.0.time_conv: conv3d; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1
      * x 768 x 40 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.time_conv",
-     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_40, &cut_29, &all_208, &all_3,
+     .kernel = &contract_25_launch, .box = {&all_1, &all_768, &all_40, &cut_30, &all_208, &all_3,
          &all_384},
-     .operands = {&t161_conv2, &t303_time_conv, &t165_bias, &t167_time_conv},
+     .operands = {&t161_conv2, &t304_time_conv, &t165_bias, &t167_time_conv},
      .clock = &clock_4, .stream_var = 2,
      .bytes = 792606720, .flops_per_point = 2.0},
 
     /* decoder.up_blocks.1.upsamplers.0: concat; NCTHW 1 x 384 x 41 x 120 x 208 -> NCTHW 1 x 384 x
      * 81 x 120 x 208 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0",
-     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_81, &cut_29, &all_208},
+     .kernel = &map_26_launch, .box = {&all_1, &all_384, &all_81, &cut_30, &all_208},
      .operands = {&t161_conv2, &t167_time_conv, &t169_upsamplers_0},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 776355840, .sizes = sizes_2},
@@ -7730,25 +7796,25 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.1.upsamplers.0.resample.1: conv2d; NCTHW 1 x 384 x 81 x 120 x 208 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_32, &all_208, &all_4,
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_33, &all_208, &all_4,
          &all_2, &all_2, &all_384},
-     .operands = {&t169_upsamplers_0, &t304_resample_1, &t172_bias, &t174_resample_1},
+     .operands = {&t169_upsamplers_0, &t305_resample_1, &t172_bias, &t174_resample_1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1149390720, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.1.upsamplers.0.resample.1",
         .exchange = 19,
-     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_29, &all_208, &all_4,
+     .kernel = &contract_27_launch, .box = {&all_1, &all_192, &all_81, &cut_30, &all_208, &all_4,
          &all_2, &all_2, &all_384},
-     .operands = {&t169_upsamplers_0, &t304_resample_1, &t172_bias, &t174_resample_1},
+     .operands = {&t169_upsamplers_0, &t305_resample_1, &t172_bias, &t174_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_32, .hole_var = 3,
+     .hole = &cut_33, .hole_var = 3,
      .bytes = 153067392, .sizes = sizes_3, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 19},
 
     /* decoder.up_blocks.2.resnets.0.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416},
      .operands = {&t174_resample_1, &t175_gamma, &t177_norm1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7757,24 +7823,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.0.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_39, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t177_norm1, &t305_conv1, &t179_bias, &t181_conv1},
+     .operands = {&t177_norm1, &t306_conv1, &t179_bias, &t181_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.0.conv1", .exchange = 20,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t177_norm1, &t305_conv1, &t179_bias, &t181_conv1},
+     .operands = {&t177_norm1, &t306_conv1, &t179_bias, &t181_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 20},
 
     /* decoder.up_blocks.2.resnets.0.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.norm2",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416},
      .operands = {&t181_conv1, &t182_gamma, &t184_norm2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7783,24 +7849,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.0.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.0.conv2",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_39, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t184_norm2, &t306_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
+     .operands = {&t184_norm2, &t307_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.0.conv2", .exchange = 21,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t184_norm2, &t306_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
+     .operands = {&t184_norm2, &t307_conv2, &t186_bias, &t174_resample_1, &t189_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 21},
 
     /* decoder.up_blocks.2.resnets.1.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416},
      .operands = {&t189_conv2, &t190_gamma, &t192_norm1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7809,24 +7875,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.1.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_39, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t192_norm1, &t307_conv1, &t194_bias, &t196_conv1},
+     .operands = {&t192_norm1, &t308_conv1, &t194_bias, &t196_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.1.conv1", .exchange = 22,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t192_norm1, &t307_conv1, &t194_bias, &t196_conv1},
+     .operands = {&t192_norm1, &t308_conv1, &t194_bias, &t196_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 22},
 
     /* decoder.up_blocks.2.resnets.1.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.norm2",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416},
      .operands = {&t196_conv1, &t197_gamma, &t199_norm2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7835,24 +7901,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.1.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.1.conv2",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_39, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t199_norm2, &t308_conv2, &t201_bias, &t189_conv2, &t204_conv2},
+     .operands = {&t199_norm2, &t309_conv2, &t201_bias, &t189_conv2, &t204_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.1.conv2", .exchange = 23,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t199_norm2, &t308_conv2, &t201_bias, &t189_conv2, &t204_conv2},
+     .operands = {&t199_norm2, &t309_conv2, &t201_bias, &t189_conv2, &t204_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 23},
 
     /* decoder.up_blocks.2.resnets.2.norm1: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.norm1",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416},
      .operands = {&t204_conv2, &t205_gamma, &t207_norm1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7861,24 +7927,24 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.2.conv1: conv3d; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1 x 192
      * x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv1",
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_39, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t207_norm1, &t309_conv1, &t209_bias, &t211_conv1},
+     .operands = {&t207_norm1, &t310_conv1, &t209_bias, &t211_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1859059584, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.2.conv1", .exchange = 24,
-     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
+     .kernel = &contract_34_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t207_norm1, &t309_conv1, &t209_bias, &t211_conv1},
+     .operands = {&t207_norm1, &t310_conv1, &t209_bias, &t211_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 208584576, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 24},
 
     /* decoder.up_blocks.2.resnets.2.norm2: rms_norm + silu; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW
      * 1 x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.norm2",
-     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416},
+     .kernel = &map_28_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416},
      .operands = {&t211_conv1, &t212_gamma, &t214_norm2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 1552719744},
@@ -7887,17 +7953,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.resnets.2.conv2: conv3d + add; NCTHW 1 x 192 x 81 x 240 x 416 -> NCTHW 1
      * x 192 x 81 x 240 x 416 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.resnets.2.conv2",
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_38, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_39, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t214_norm2, &t310_conv2, &t216_bias, &t204_conv2, &t219_conv2},
+     .operands = {&t214_norm2, &t311_conv2, &t216_bias, &t204_conv2, &t219_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 2583658368, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.resnets.2.conv2", .exchange = 25,
-     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_35, &all_416, &all_3,
+     .kernel = &contract_35_launch, .box = {&all_1, &all_192, &all_81, &cut_36, &all_416, &all_3,
          &all_3, &all_3, &all_192},
-     .operands = {&t214_norm2, &t310_conv2, &t216_bias, &t204_conv2, &t219_conv2},
+     .operands = {&t214_norm2, &t311_conv2, &t216_bias, &t204_conv2, &t219_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 260341632, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 25},
 
@@ -7905,20 +7971,20 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.2.upsamplers.0.resample.1: conv2d + rms_norm + silu; NCTHW 1 x 192 x 81 x
      * 240 x 416 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
-     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_38, &all_416, &all_4,
+     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_416, &all_4,
          &all_2, &all_2, &all_192},
-     .operands = {&t219_conv2, &t311_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
+     .operands = {&t219_conv2, &t312_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
          &t227_resample_1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3648327552, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.2.upsamplers.0.resample.1",
         .exchange = 26,
-     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_35, &all_416, &all_4,
+     .kernel = &contract_36_launch, .box = {&all_1, &all_96, &all_81, &cut_36, &all_416, &all_4,
          &all_2, &all_2, &all_192},
-     .operands = {&t219_conv2, &t311_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
+     .operands = {&t219_conv2, &t312_resample_1, &t222_bias, &t225_gamma, &t224_resample_1,
          &t227_resample_1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_38, .hole_var = 3,
+     .hole = &cut_39, .hole_var = 3,
      .bytes = 297058176, .sizes = sizes_4, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 26},
 
@@ -7927,17 +7993,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.0.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_43, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t227_resample_1, &t312_conv1, &t229_bias, &t232_gamma, &t234_conv1},
+     .operands = {&t227_resample_1, &t313_conv1, &t229_bias, &t232_gamma, &t234_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.0.conv1", .exchange = 27,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_40, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t227_resample_1, &t312_conv1, &t229_bias, &t232_gamma, &t234_conv1},
+     .operands = {&t227_resample_1, &t313_conv1, &t229_bias, &t232_gamma, &t234_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
+     .hole = &cut_43, .hole_var = 3,
      .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 27},
 
@@ -7945,19 +8011,19 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.0.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.0.conv2",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_43, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t234_conv1, &t313_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
+     .operands = {&t234_conv1, &t314_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
          &t242_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 6756128640, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.0.conv2", .exchange = 28,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_40, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t234_conv1, &t313_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
+     .operands = {&t234_conv1, &t314_conv2, &t236_bias, &t224_resample_1, &t240_gamma, &t239_conv2,
          &t242_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
+     .hole = &cut_43, .hole_var = 3,
      .bytes = 280745856, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 28},
 
@@ -7965,17 +8031,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.1.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_43, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t242_conv2, &t314_conv1, &t244_bias, &t247_gamma, &t249_conv1},
+     .operands = {&t242_conv2, &t315_conv1, &t244_bias, &t247_gamma, &t249_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.1.conv1", .exchange = 29,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_40, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t242_conv2, &t314_conv1, &t244_bias, &t247_gamma, &t249_conv1},
+     .operands = {&t242_conv2, &t315_conv1, &t244_bias, &t247_gamma, &t249_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
+     .hole = &cut_43, .hole_var = 3,
      .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 29},
 
@@ -7983,19 +8049,19 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.1.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.1.conv2",
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_43, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t249_conv1, &t315_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
+     .operands = {&t249_conv1, &t316_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
          &t257_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 6756128640, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.1.conv2", .exchange = 30,
-     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_38_launch, .box = {&all_1, &all_96, &all_81, &cut_40, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t249_conv1, &t315_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
+     .operands = {&t249_conv1, &t316_conv2, &t251_bias, &t239_conv2, &t255_gamma, &t254_conv2,
          &t257_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
+     .hole = &cut_43, .hole_var = 3,
      .bytes = 280745856, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 30},
 
@@ -8003,17 +8069,17 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.2.conv1: conv3d + rms_norm + silu; NCTHW 1 x 96 x 81 x 480 x 832
      * -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv1",
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_43, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t257_conv2, &t316_conv1, &t259_bias, &t262_gamma, &t264_conv1},
+     .operands = {&t257_conv2, &t317_conv1, &t259_bias, &t262_gamma, &t264_conv1},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 3754219392, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.2.conv1", .exchange = 31,
-     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_37_launch, .box = {&all_1, &all_96, &all_81, &cut_40, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t257_conv2, &t316_conv1, &t259_bias, &t262_gamma, &t264_conv1},
+     .operands = {&t257_conv2, &t317_conv1, &t259_bias, &t262_gamma, &t264_conv1},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
+     .hole = &cut_43, .hole_var = 3,
      .bytes = 177231744, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 31},
 
@@ -8021,37 +8087,44 @@ static const sp_step schedule[] = {
     /* decoder.up_blocks.3.resnets.2.conv2: conv3d + add + rms_norm + silu; NCTHW 1 x 96 x 81 x 480
      * x 832 -> NCTHW 1 x 96 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.up_blocks.3.resnets.2.conv2",
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_43, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t264_conv1, &t317_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
+     .operands = {&t264_conv1, &t318_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
      .clock = &clock_5, .stream_var = 2,
      .bytes = 5255174016, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.up_blocks.3.resnets.2.conv2", .exchange = 32,
-     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_39_launch, .box = {&all_1, &all_96, &all_81, &cut_40, &all_832, &all_3,
          &all_3, &all_3, &all_96},
-     .operands = {&t264_conv1, &t317_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
+     .operands = {&t264_conv1, &t318_conv2, &t266_bias, &t254_conv2, &t270_gamma, &t272_conv2},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
+     .hole = &cut_43, .hole_var = 3,
      .bytes = 228988800, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 32},
 
     {.action = SP_START, .label = "halo of decoder.up_blocks.3.resnets.2.conv2", .exchange = 33},
-    /* decoder.conv_out: conv3d + clamp + output; NCTHW 1 x 96 x 81 x 480 x 832 -> NCTHW 1 x 3 x 81
-     * x 480 x 832 */
+    /* decoder.conv_out: conv3d; NCTHW 1 x 96 x 81 x 480 x 832 -> NCTHW 1 x 9 x 81 x 480 x 832 */
     {.action = SP_LAUNCH, .label = "decoder.conv_out",
-     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_42, &all_832, &all_3,
+     .kernel = &contract_40_launch, .box = {&all_1, &all_9, &all_81, &cut_43, &all_832, &all_1,
          &all_3, &all_3, &all_96},
-     .operands = {&t272_conv2, &t318_conv_out, &t274_bias, &t278_video},
+     .operands = {&t272_conv2, &t319_conv_out, &t280_conv_out},
      .clock = &clock_5, .stream_var = 2,
-     .bytes = 2290037310, .sizes = sizes_5, .flops_per_point = 2.0},
+     .bytes = 1795649472, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_LAUNCH_BEHIND, .label = "decoder.conv_out", .exchange = 33,
-     .kernel = &contract_40_launch, .box = {&all_1, &all_3, &all_81, &cut_39, &all_832, &all_3,
+     .kernel = &contract_40_launch, .box = {&all_1, &all_9, &all_81, &cut_40, &all_832, &all_1,
          &all_3, &all_3, &all_96},
-     .operands = {&t272_conv2, &t318_conv_out, &t274_bias, &t278_video},
+     .operands = {&t272_conv2, &t319_conv_out, &t280_conv_out},
      .clock = &clock_5, .stream_var = 2,
-     .hole = &cut_42, .hole_var = 3,
-     .bytes = 116959806, .sizes = sizes_5, .flops_per_point = 2.0},
+     .hole = &cut_43, .hole_var = 3,
+     .bytes = 87666624, .sizes = sizes_5, .flops_per_point = 2.0},
     {.action = SP_WAIT, .exchange = 33},
+
+    /* decoder.conv_out: conv3d + clamp + output; NCTHW 1 x 9 x 81 x 480 x 832 -> NCTHW 1 x 3 x 81 x
+     * 480 x 832 */
+    {.action = SP_LAUNCH, .label = "decoder.conv_out",
+     .kernel = &map_41_launch, .box = {&all_1, &all_3, &all_81, &cut_40, &all_832, &all_3},
+     .operands = {&t280_conv_out, &t274_bias, &t278_video},
+     .clock = &clock_5, .stream_var = 2,
+     .bytes = 479831166},
 
     {.action = SP_START, .label = "gather of video", .exchange = 34},
     {.action = SP_WAIT_LAST, .exchange = 34},
@@ -8427,24 +8500,24 @@ static const sp_weight weight_table[] = {
     {"decoder.norm_out.gamma", SP_BF16, 1, {96}, false, &t270_gamma, 38, 0,
      148900864, 256, 0xf9564ccea239e56fU, other_keys + 210},
     {"decoder.conv_out.weight", SP_BF16, 5, {3, 96, 3, 3, 3}, false, &t273_weight, 38, 1,
-     148901120, 15616, 0x4670f181f533f751U, other_keys + 212},
+     148901120, 15616, 0x0846154a07c33721U, other_keys + 212},
     {"decoder.conv_out.bias", SP_BF16, 1, {3}, false, &t274_bias, 39, 0,
      148916736, 256, 0xd5c278f21bf4dd03U, other_keys + 214},
 };
 
 static const sp_program program = {
     .interface = 1,
-    .fingerprint = 0x6ba8ad7020cfd835U,
+    .fingerprint = 0x83b79a567338b54eU,
     .signature = {
         .name = "wan21_vae_decoder", .ranks = 4, .port_count = 2, .ports = port_table,
         .weight_count = 108, .weights = weight_table,
         .calls = 21},
     .mesh = {4, 1},
     .rows = 4, .cycle = 1,
-    .memory_bytes = 997224192, .staging_offset = 978054912,
+    .memory_bytes = 996585216, .staging_offset = 977415936,
     .exchange_count = 35, .exchanges = exchange_table,
-    .forward_step = 39, .backward_step = 208, .step_count = 208, .steps = schedule,
-    .revision = 2, .weight_bytes = 148916992, .cache_bytes = 712844288,
+    .forward_step = 39, .backward_step = 209, .step_count = 209, .steps = schedule,
+    .revision = 2, .weight_bytes = 148916992, .cache_bytes = 712205312,
     .pass_row = 5,
 };
 

@@ -8,6 +8,7 @@
 void import_nodes(Plan *plan);
 void align_operands(Plan *plan);
 void pack_activations(Plan *plan);
+void spread_narrow_convolutions(Plan *plan);
 void time_stream(Plan *plan);
 void fuse_tasks(Plan *plan);
 void fold_upsampling(Plan *plan);

@@ -16,6 +16,7 @@ static const struct {
     PASS(import_nodes),
     PASS(align_operands),
     PASS(pack_activations),
+    PASS(spread_narrow_convolutions),
     PASS(time_stream),
     PASS(fuse_tasks),
     PASS(fold_upsampling),

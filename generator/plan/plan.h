@@ -154,6 +154,10 @@ struct Task {
     const Family *family;    /* ask task_family(), which chooses it when first asked */
     const char *tuning_name; /* given with its family, if it multiplies */
 
+    struct {         /* spread_narrow_convolutions() */
+        bool spread; /* its taps along one axis have become columns */
+    } narrow;
+
     struct {     /* time_stream() */
         int var; /* -1: none */
         const Clock *clock;
@@ -162,9 +166,8 @@ struct Task {
 
     struct { /* pack_weights() */
         bool done;
-        const Expr
-            *weight;     /* from fold_upsampling(): what is packed in the weight's place, or NULL */
-        Vars patch_taps; /* those that one tile of the input in shared memory serves */
+        const Expr *weight; /* what fold_upsampling() has packed in the weight's place, or NULL */
+        Vars patch_taps;    /* those that one tile of the input in shared memory serves */
     } packing;
 
     struct {                     /* place_tasks() */

@@ -7,7 +7,7 @@
 typedef struct {
     const char *spec;
     bool backward;
-    int64_t flops;
+    int64_t flops, columns;
     int convolution_launches, other_launches;
 } Case;
 
@@ -23,6 +23,7 @@ static void plan_and_rehearse(Context *cx, void *data) {
     FOR_EACH (task, plan->tasks) {
         bool convolves = (*task)->node.kind == NODE_CONTRACT;
         c->convolution_launches += convolves;
+        c->columns += convolves ? (*task)->node.vars[(*task)->channel].size : 0;
         c->other_launches += !convolves && (*task)->node.phase == PHASE_FORWARD;
     }
 }
@@ -76,11 +77,32 @@ static void test_batch_norm_joins_its_convolution(void **state) {
     run(*state, "ranks: 2, chunk_dim: H", layers, true);
 }
 
+static void test_a_narrow_convolution_reads_each_frame_once(void **state) {
+    static const char *const settings[] = {
+        "parallel: {ranks: 2, chunk_dim: H}\nstream: {axis: T, first: 1, step: 2}",
+        "parallel: {ranks: 3, chunk_dim: T}"};
+    static const char *const paddings[] = {"causal: true", "causal: true, padding_mode: replicate",
+                                           "dilation: [2, 1, 1], causal: true", "causal: false"};
+    for (int i = 0; i < COUNT_OF(settings) * COUNT_OF(paddings); i++) {
+        Case c = {.spec =
+                      format(*state,
+                             "inputs: {x: {axes: NTHWC, shape: [1, 5, 3, 2, 32]}}\n%s\n"
+                             "layers: [{name: it, op: conv3d, out_channels: 3, kernel_size: 3, "
+                             "padding: 1, %s}, tanh]\n",
+                             settings[i % COUNT_OF(settings)], paddings[i / COUNT_OF(settings)])};
+        if (!context_try(*state, plan_and_rehearse, &c))
+            fail_msg("%s\n%s", c.spec, context_error(*state));
+        assert_int_equal(c.columns, 9);
+        assert_int_equal(c.flops, 2 * 30 * 27 * 32 * 3);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_upsampling_leaves_fewer_taps),
         SPEC_TEST(test_other_windows_stay_as_they_are),
         SPEC_TEST(test_batch_norm_joins_its_convolution),
+        SPEC_TEST(test_a_narrow_convolution_reads_each_frame_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,16 +10,21 @@ def is_folded(step):
     return ".upsamplers.0." in step["layer"] and "time_conv" not in step["layer"]
 
 
+def is_folded_or_spread(step):
+    """The measured kernel of Wan's last layer also read each frame three times."""
+    return is_folded(step) or step["layer"] == "decoder.conv_out"
+
+
 def is_moved_to_the_library(step):
     return step["family"] == "cublaslt" and step["primitive"] == "correlate"
 
 
 # Milliseconds of the whole pass, less those of the steps that now do other work.
 MEASURED = {
-    "wan21_vae_decoder": (787.7 - 61.8, is_folded),
+    "wan21_vae_decoder": (787.7 - 61.8 - 12.6, is_folded_or_spread),
     # These two now take several chunks at once through small layers, which gains 4% and 11%.
-    "wan21_vae_decoder -Dheight=120": (213.9 - 16.2, is_folded),
-    "wan21_vae_decoder -Dheight=64": (129.7 - 9.9, is_folded),
+    "wan21_vae_decoder -Dheight=120": (213.9 - 16.2 - 3.4, is_folded_or_spread),
+    "wan21_vae_decoder -Dheight=64": (129.7 - 9.9 - 2.3, is_folded_or_spread),
     "wan21_dit_blocks -Ddepth=1": (30.82, None),
     "sd_vae_decoder -Dheight=1024 -Dwidth=1024": (35.1 - 7.2, is_folded),
     "wan21_vae_encoder": (480.3, None),
