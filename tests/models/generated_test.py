@@ -13,6 +13,7 @@ def generate(folder):
     for name in SHOWN:
         execute(SPGEN, SPECS / f"{name}.yaml", "-o", folder)
         execute(SPGEN, "plan", SPECS / f"{name}.yaml", "-o", folder / f"{name}.plan.txt")
+    execute(SPGEN, "plan", SPECS / "tiny.yaml", "--svg", "-o", folder / "tiny.plan.svg")
 
 
 class Generated(Case):
