@@ -79,10 +79,14 @@ class Autoencoders(Case):
             self.assert_gradients(*losses, [z])
 
     def test_what_the_specs_do_not_cover_is_traced(self):
-        with self.assertWarnsRegex(UserWarning, "act_fn is 'relu'.*traced instead"):
+        # assertWarns would look into every loaded module, which makes transformers import them all.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             self.compare(
                 sd(act_fn="relu", mid_block_add_attention=False), (1, 4, 5, 4), (1, 3, 6, 8)
             )
+        said = "\n".join(str(warning.message) for warning in caught)
+        self.assertRegex(said, "act_fn is 'relu'.*traced instead")
 
     def test_what_would_be_lost_is_refused(self):
         with self.refused("not Linear"):
