@@ -9,3 +9,4 @@ foreach(name IN ITEMS results choice assembly)
     ENVIRONMENT "PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli" "SPGEN_BUILD=${PROJECT_BINARY_DIR}"
       SPGEN_HAVE_CUDA=${SPGEN_HAVE_CUDA})
 endforeach()
+set_tests_properties(attend_wgmma_results PROPERTIES LABELS slow)
