@@ -104,6 +104,7 @@ static void run_ranks(const Launcher *launcher, const Model *model, Job job) {
     job.ranks = model->ranks;
     job.whole = options->whole;
     job.graph = options->graph;
+    job.or_direct = launcher->or_direct;
     job.patience = options->timeout ? options->timeout : patience;
     Process process = {.activity = "running", .timeout = options->timeout};
     if (job.ranks > 1 && SPGEN_DEFAULT_MPIEXEC[0] != '\0')
@@ -128,7 +129,7 @@ Launcher launcher_open(Session *session, Model *model, Feed feed) {
             spec->multiprocessors = venue.multiprocessors;
         *model = model_plan(session, spec);
     }
-    return (Launcher){session, feed, venue};
+    return (Launcher){session, feed, .venue = venue};
 }
 
 const char *launch_trials(const Launcher *launcher, Job job) {

@@ -11,6 +11,7 @@ typedef struct {
     Session *session;
     Feed feed;
     Venue venue;
+    bool or_direct; /* values matter, and not whether the generated code can give them */
 } Launcher;
 
 /* Files in the scratch folder. */

@@ -41,6 +41,7 @@ void command_run(Session *session) {
     const sp_tensor_file *given = tensors_given(session, &model);
     bool npy = wants_npy(session->cx, options->output, &model);
     Launcher launcher = launcher_open(session, &model, tensors_feed(session, &model, given, false));
+    launcher.or_direct = true;
     Results results = launch_pass(&launcher, &model);
 
     Batch batch = {.session = session};

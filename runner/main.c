@@ -74,42 +74,55 @@ static void close_weights(Runner *runner) {
     free(runner->weight_files);
 }
 
-static void start(Runner *runner) {
-    const Job *job = &runner->job;
-    runner->comm = ranks_join(job);
-    runner->rank = sp_comm_rank(runner->comm);
-    open_weights(runner);
-    sp_jit *jit = open_jit(job, NULL);
-    must(sp_jit_plan_together(&runner->generated, jit, &job->spec, runner->comm));
+static void create_model(Runner *runner, const sp_generator_options *spec) {
+    sp_jit *jit = open_jit(&runner->job, NULL);
+    must(sp_jit_plan_together(&runner->generated, jit, spec, runner->comm));
     warn(sp_jit_warning(jit));
     warn(sp_generated_warning(runner->generated));
     sp_jit_destroy(jit);
     runner->program = sp_generated_program(runner->generated);
     runner->signature = sp_program_signature(runner->program);
     must(sp_model_create(&runner->model, runner->program, runner->comm, runner->weights));
-    must_cuda(cudaStreamCreateWithFlags(&runner->stream, cudaStreamNonBlocking));
     if (runner->signature->borrows_weights)
         weights_lend(runner);
     ports_create(runner);
 }
 
-static void finish(Runner *runner) {
+static void destroy_model(Runner *runner) {
     ports_destroy(runner);
     sp_model_destroy(runner->model);
     weights_free(runner);
     sp_generated_destroy(runner->generated);
-    must_cuda(cudaStreamDestroy(runner->stream));
-    close_weights(runner);
-    ranks_leave(runner->comm);
+}
+
+/* The error's message goes on to results that are NaN, which these will not be. */
+static void run_again_directly(Runner *runner) {
+    const char *error = sp_last_error();
+    if (runner->rank == 0)
+        (void)fprintf(stderr, "warning: %.*s; running again with --conv direct\n",
+                      (int)strcspn(error, ";"), error);
+    sp_generator_options direct = runner->job.spec;
+    direct.conv = "direct";
+    runner->job.or_direct = false;
+    destroy_model(runner);
+    create_model(runner, &direct);
+    run_pass(runner);
 }
 
 static void run(Runner *runner) {
-    start(runner);
+    runner->comm = ranks_join(&runner->job);
+    runner->rank = sp_comm_rank(runner->comm);
+    open_weights(runner);
+    must_cuda(cudaStreamCreateWithFlags(&runner->stream, cudaStreamNonBlocking));
+    create_model(runner, &runner->job.spec);
     if (runner->job.timings)
         run_bench(runner);
-    else
-        run_pass(runner);
-    finish(runner);
+    else if (!run_pass(runner))
+        run_again_directly(runner);
+    destroy_model(runner);
+    must_cuda(cudaStreamDestroy(runner->stream));
+    close_weights(runner);
+    ranks_leave(runner->comm);
 }
 
 static json_t *read_job(Job *job, const char *path) {

@@ -28,29 +28,33 @@ cudaGraphExec_t capture(Runner *runner, Enqueue *enqueue) {
     return executable;
 }
 
-static void call(Runner *runner, Enqueue *enqueue) {
+static bool call(Runner *runner, Enqueue *enqueue) {
     cudaGraphExec_t graph = runner->job.graph ? capture(runner, enqueue) : NULL;
     if (graph)
         must_cuda(cudaGraphLaunch(graph, runner->stream));
     else
         enqueue(runner);
-    must(sp_comm_synchronize(runner->comm, runner->stream));
+    sp_status status = sp_comm_synchronize(runner->comm, runner->stream);
+    if (status != SP_ERROR_DIGITS || !runner->job.or_direct)
+        must(status);
     if (graph)
         must_cuda(cudaGraphExecDestroy(graph));
+    return status == SP_OK;
 }
 
-static void run_whole(Runner *runner) {
+static bool run_whole(Runner *runner) {
     int count = runner->signature->port_count;
     for (int index = 0; index < count; index++)
         port_upload(runner, index, 0, WHOLE_PORT);
-    call(runner, enqueue_whole_pass);
+    bool sound = call(runner, enqueue_whole_pass);
     for (int index = 0; index < count; index++)
         if (!port_is_read(&runner->ports[index]))
             port_download(runner, index, 0, WHOLE_PORT);
+    return sound;
 }
 
 /* `done` holds each port's positions so far. */
-static void run_chunk(Runner *runner, int64_t *done, Enqueue *enqueue,
+static bool run_chunk(Runner *runner, int64_t *done, Enqueue *enqueue,
                       int64_t (*length_of)(const sp_model *model, int port)) {
     int count = runner->signature->port_count;
     int64_t *lengths = allocate((size_t)count, sizeof *lengths);
@@ -59,7 +63,7 @@ static void run_chunk(Runner *runner, int64_t *done, Enqueue *enqueue,
         lengths[index] = streamed ? length_of(runner->model, index) : WHOLE_PORT;
         port_upload(runner, index, done[index], lengths[index]);
     }
-    call(runner, enqueue);
+    bool sound = call(runner, enqueue);
     for (int index = 0; index < count; index++) {
         if (!port_is_read(&runner->ports[index]))
             port_download(runner, index, done[index], lengths[index]);
@@ -67,17 +71,20 @@ static void run_chunk(Runner *runner, int64_t *done, Enqueue *enqueue,
             done[index] += lengths[index];
     }
     free(lengths);
+    return sound;
 }
 
-static void run_stream(Runner *runner) {
+static bool run_stream(Runner *runner) {
     int64_t *done = allocate((size_t)runner->signature->port_count, sizeof *done);
-    for (int chunk = 0; chunk < runner->signature->calls; chunk++) {
+    bool sound = true;
+    for (int chunk = 0; sound && chunk < runner->signature->calls; chunk++) {
         report_progress(runner, "chunk", chunk, runner->signature->calls);
-        run_chunk(runner, done, enqueue_step, sp_model_next_length);
+        sound = run_chunk(runner, done, enqueue_step, sp_model_next_length);
     }
-    if (runner->signature->looks_ahead)
-        run_chunk(runner, done, enqueue_finish, sp_model_rest_length);
+    if (sound && runner->signature->looks_ahead)
+        sound = run_chunk(runner, done, enqueue_finish, sp_model_rest_length);
     free(done);
+    return sound;
 }
 
 static json_t *stats_json(const sp_stats *stats) {
@@ -103,12 +110,12 @@ static void write_stats(Runner *runner, const sp_stats *before) {
     json_decref(root);
 }
 
-void run_pass(Runner *runner) {
+bool run_pass(Runner *runner) {
     sp_stats before = sp_model_stats(runner->model);
-    if (runner->signature->calls && !runner->job.whole)
-        run_stream(runner);
-    else
-        run_whole(runner);
+    bool in_chunks = runner->signature->calls && !runner->job.whole;
+    if (!(in_chunks ? run_stream : run_whole)(runner))
+        return false;
     ports_write(runner, runner->job.outputs);
     write_stats(runner, &before);
+    return true;
 }

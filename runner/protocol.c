@@ -12,7 +12,7 @@
 const sp_member job_members[] = {
     SP_GENERATOR_OPTIONS(OPTION, FIELD) JOB(scratch), JOB(patience), JOB(compile),
     JOB(inputs), JOB(weights), JOB(prefix), JOB(ranks), JOB(whole), JOB(graph),
-    JOB(outputs), JOB(stats), JOB(timings), JOB(warmup), JOB(repeat),
+    JOB(or_direct), JOB(outputs), JOB(stats), JOB(timings), JOB(warmup), JOB(repeat),
     JOB(trials), JOB(first_trial), JOB(first_candidate), JOB(seconds), JOB(only_trials), {0}};
 
 const sp_member gpu_members[] = {

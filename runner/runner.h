@@ -70,7 +70,9 @@ void weights_free(Runner *runner);
 typedef void Enqueue(Runner *runner);
 void enqueue_whole_pass(Runner *runner);
 cudaGraphExec_t capture(Runner *runner, Enqueue *enqueue);
-void run_pass(Runner *runner);
+
+/* False, on all ranks, if the job may start again with direct convolutions, and has to. */
+bool run_pass(Runner *runner);
 
 /* bench.c */
 void run_bench(Runner *runner);

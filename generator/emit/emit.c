@@ -57,12 +57,15 @@ static void bind_program(const Program *program, Bindings *bindings) {
 }
 
 static void bind_checks(const Program *program, Bindings *bindings) {
+    static const char *const kinds[] = {[SP_CHECK_WHOLE] = "SP_CHECK_WHOLE",
+                                        [SP_CHECK_INDEX] = "SP_CHECK_INDEX",
+                                        [SP_CHECK_DIGITS] = "SP_CHECK_DIGITS"};
     Items checks = {0};
     for (int i = 0; i < program->tables.check_count; i++) {
         const sp_check *check = &program->tables.checks[i];
         Bindings *item = add_item(program->cx, &checks);
         bind_text(item, "layer", spell_string(program->cx, check->layer));
-        bind_text(item, "of_index", check->of_index ? "true" : "false");
+        bind_text(item, "kind", kinds[check->kind]);
         bind_number(item, "limit", check->limit);
     }
     bind_items(bindings, "checks", checks);

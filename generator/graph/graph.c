@@ -77,6 +77,14 @@ static void check_shape(const Graph *graph, const Shape *shape) {
         fail_in(graph->cx, graph->origin, "this tensor would have more than 2^44 elements");
 }
 
+Shape shape_without(const Shape *shape, const char *letters) {
+    Shape rest = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!strchr(letters, shape->axes[axis]))
+            shape_append(&rest, shape->axes[axis], shape->size[axis]);
+    return rest;
+}
+
 Tensor *graph_add_tensor(Graph *graph, TensorRole role, DType dtype, const Shape *shape) {
     check_shape(graph, shape);
     Tensor *tensor = NEW(graph->cx, Tensor);
@@ -104,7 +112,7 @@ Node *graph_add_node(Graph *graph, NodeKind kind, const Shape *shape) {
 
 const Expr *graph_add_check(Graph *graph, Check check, const Expr *value) {
     Context *cx = graph->cx;
-    Expr like = {.kind = check.of_index ? EXPR_CHECK_INDEX : EXPR_CHECK_WHOLE,
+    Expr like = {.kind = check.kind == SP_CHECK_INDEX ? EXPR_CHECK_INDEX : EXPR_CHECK_WHOLE,
                  .raw = graph->checks.count};
     const Expr *limit = expr_const(cx, (double)check.limit);
     PUSH(cx, graph->checks, check);

@@ -7,6 +7,8 @@
 #ifndef SPGEN_GRAPH_GRAPH_H
 #define SPGEN_GRAPH_GRAPH_H
 
+#include <spgen/program.h>
+
 #include "base/diagnostic.h"
 #include "base/list.h"
 #include "graph/expr.h"
@@ -266,8 +268,8 @@ enum { TF32_CONVOLUTIONS = 1, TF32_LINEAR = 2, TF32_ALL = TF32_CONVOLUTIONS | TF
 /* What makes a call an error, and only its data can tell. */
 typedef struct {
     const Origin *origin;
-    bool of_index;
-    int64_t limit; /* a table's entries, or the size below which a whole number is exact */
+    sp_check_kind kind;
+    int64_t limit;
 } Check;
 
 /* Why a layer is slower or larger than its author may think. A plan's note reads "'NAME' VERBs
@@ -327,6 +329,7 @@ const Expr *expr_as_stored(Context *cx, const Expr *value, DType dtype);
 int shape_find(const Shape *shape, char letter);
 int64_t shape_elements(const Shape *shape);
 void shape_append(Shape *shape, char letter, int64_t size);
+Shape shape_without(const Shape *shape, const char *letters);
 
 /* Fails at graph->origin if the shape is empty or too large. */
 Tensor *graph_add_tensor(Graph *graph, TensorRole role, DType dtype, const Shape *shape);

@@ -136,12 +136,11 @@ static void describe_access(Kernel *kernel, const Access *access) {
 }
 
 /* A check's number is an argument, so that layers which are alike still share a kernel. */
-static void describe_check(Kernel *kernel, const Expr *check) {
+const char *kernel_check(Kernel *kernel, const void *of, int number) {
     if (!has_field(&kernel->size_fields, "alarm"))
         PUSH(kernel->cx, kernel->size_fields,
              (KernelField){"sp_alarm_word", "alarm", {SP_ALARM, 0, 0}});
-    text_printf(&kernel->signature, " as %s",
-                kernel_size(kernel, SP_SIZE, "check", (Size){.of = check, .value = check->raw}));
+    return kernel_size(kernel, SP_SIZE, "check", (Size){.of = of, .value = number});
 }
 
 static void describe_expr(Kernel *kernel, const ExprList *exprs, const Expr *expr) {
@@ -159,7 +158,7 @@ static void describe_expr(Kernel *kernel, const ExprList *exprs, const Expr *exp
     else if (expr->kind == EXPR_RAW)
         text_printf(signature, " %d", expr->raw);
     else if (expr_is_check(expr))
-        describe_check(kernel, expr);
+        text_printf(signature, " as %s", kernel_check(kernel, expr, expr->raw));
     else if (expr->kind == EXPR_RANDOM)
         text_printf(signature, " as %s",
                     kernel_size(kernel, SP_SIZE, "draw", (Size){.of = expr, .value = expr->raw}));

@@ -13,6 +13,7 @@
     X(correlate)                                                                                   \
     X(attend_wgmma)                                                                                \
     X(attend)                                                                                      \
+    X(audit)                                                                                       \
     X(transform)                                                                                   \
     X(reduce)                                                                                      \
     X(bisect)                                                                                      \

@@ -154,6 +154,9 @@ void kernel_fact(Kernel *kernel, const char *pattern, ...) PRINTF_LIKE(2, 3);
 const char *kernel_size(Kernel *kernel, sp_field_kind kind, const char *name, Size size);
 const char *kernel_find_size(const Kernel *kernel, const void *of, int which);
 
+/* The same for the number of a check, which also gives the kernel `args.alarm`. */
+const char *kernel_check(Kernel *kernel, const void *of, int number);
+
 /* Declares a constant, whose name is `name` in capitals, and returns that. */
 const char *kernel_constant(const Kernel *kernel, const char *name, int64_t value);
 

@@ -230,7 +230,7 @@ static Form form_of(const Scope *scope, ExprKind kind) {
         [EXPR_MAX] = {"sp_max_nan($x, $y)", "sp_max_f64($x, $y)", 0},
         [EXPR_LESS] = {"(float)($x < $y)", "(double)($x < $y)", 0},
         [EXPR_EQUAL] = {"(float)($x == $y)", "(double)($x == $y)", 0},
-        [EXPR_SELECT] = {"($x != 0 ? $y : $z)", NULL, 0},
+        [EXPR_SELECT] = {"($x ? $y : $z)", NULL, 0},
     };
     /* The fast one's error is far below the rounding of any type that tensor cores take. */
     if (kind == EXPR_SIGMOID && node_factors(&scope->kernel->task->node).on_tensor_cores)
@@ -303,6 +303,20 @@ static Value write_random(Writer *writer, const Expr *random, const Value *seed)
     return (Value){name, 0};
 }
 
+static Value write_expr(Writer *writer, const Expr *expr);
+
+/* What a choice tests. A comparison that nothing else uses need not become a number first. */
+static Value write_condition(Writer *writer, const Expr *expr) {
+    bool compares = expr->kind == EXPR_LESS || expr->kind == EXPR_EQUAL;
+    bool direct = compares && !CONTAINS(writer->shared, expr) && !known_text(&writer->scope, expr);
+    Value sides[] = {write_expr(writer, direct ? expr->args[0] : expr), {"0", 0}};
+    if (direct)
+        sides[1] = write_expr(writer, expr->args[1]);
+    const char *sign = !direct ? "!=" : expr->kind == EXPR_LESS ? "<" : "==";
+    return (Value){format(writer->scope.kernel->cx, "%s %s %s", sides[0].text, sign, sides[1].text),
+                   0};
+}
+
 static Value write_expr(Writer *writer, const Expr *expr) {
     Context *cx = writer->scope.kernel->cx;
     const char *name = known_text(&writer->scope, expr);
@@ -313,7 +327,8 @@ static Value write_expr(Writer *writer, const Expr *expr) {
         return (Value){0};
     Value args[COUNT_OF(expr->args)] = {0};
     for (int i = 0; i < COUNT_OF(args) && expr->args[i]; i++)
-        args[i] = write_expr(writer, expr->args[i]);
+        args[i] =
+            (expr->kind == EXPR_SELECT && !i ? write_condition : write_expr)(writer, expr->args[i]);
     if (expr_is_check(expr))
         return write_check(writer, expr, args);
     if (expr->kind == EXPR_RANDOM)

@@ -80,7 +80,7 @@ static void read_facts(const Request *request) {
     facts->dtype = runtime_dtype(graph->dtype);
     facts->coarsest = runtime_dtype(coarsest_dtype(graph));
     FOR_EACH (check, graph->checks)
-        if (check->of_index)
+        if (check->kind == SP_CHECK_INDEX)
             facts->smallest_table = min64(facts->smallest_table, check->limit);
     list_tensors(request->result, facts);
 }

@@ -80,7 +80,7 @@ void pack_activations(Plan *plan) {
 static void time_preparation(Plan *plan, Task *task) {
     ExprList exprs = node_exprs(plan->cx, &task->node);
     task->node.phase = earliest_phase(plan, &exprs, task);
-    if (plan->calls && task->node.phase != PHASE_SETUP && task->node.free_count == 1) {
+    if (plan->calls && task->node.phase != PHASE_SETUP && task->packing.finds_scale) {
         task->stream.clock = clock_of_first_call(plan);
         inherit_clock(plan, task);
     }

@@ -243,7 +243,7 @@ static Tensor *read_target(const Layer *layer, int64_t classes) {
                    shape_text(cx, &given->shape), shape_text(cx, &layer->x->shape));
     Place place = place_in(cx, &given->shape);
     const Expr *target = place_load(&place, given);
-    Check check = {layer->origin, .of_index = true, .limit = classes};
+    Check check = {layer->origin, SP_CHECK_INDEX, classes};
     Value ignored = field_value(layer->fields, "ignore_index");
     if (ignored.kind == VALUE_NONE)
         return store_map(layer->graph, &given->shape, DTYPE_F32,

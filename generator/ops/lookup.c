@@ -82,7 +82,7 @@ static const Choice outcomes[] = {{"error", true}, {"zeros", false}, {0}};
 
 static const Expr *load_index(const Layer *layer, const Lookup *lookup, const Place *place) {
     const Expr *index = place_load(place, lookup->index);
-    Check check = {layer->origin, .of_index = true, .limit = size_of(&lookup->table->shape, ENTRY)};
+    Check check = {layer->origin, SP_CHECK_INDEX, size_of(&lookup->table->shape, ENTRY)};
     return field_choice(layer->fields, "out_of_range", outcomes, true)
                ? graph_add_check(layer->graph, check, index)
                : index;

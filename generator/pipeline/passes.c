@@ -36,6 +36,7 @@ static const struct {
     PASS(derive_moves),
     PASS(pair_maps),
     PASS(batch_small_layers),
+    PASS(place_audits),
     PASS(find_kept_positions),
     PASS(join_transforms),
 

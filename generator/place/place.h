@@ -13,6 +13,7 @@ void split_long_sums(Plan *plan);
 void derive_moves(Plan *plan);
 void pair_maps(Plan *plan);
 void batch_small_layers(Plan *plan);
+void place_audits(Plan *plan);
 void find_kept_positions(Plan *plan);
 void join_transforms(Plan *plan);
 

@@ -37,8 +37,8 @@ const char *task_ops(Context *cx, const Task *task) {
         text_join(&ops, " + ", "input transform");
     if (ops.length)
         return text_string(&ops);
-    if (task->packing.prepares_weight)
-        return "repack weights";
+    if (task->packing.prepares_weight || is_audit(task))
+        return is_audit(task) ? "audit" : "repack weights";
     return task->node.kind == NODE_MAP ? "copy" : "sum of parts";
 }
 
@@ -63,6 +63,14 @@ double task_flops_per_point(const Task *task) {
     if (node->operand_count || node->convolves)
         return 2 * (1 - node->wasted) / parts;
     return 0;
+}
+
+bool is_audit(const Task *task) {
+    return task->winograd.part == WINOGRAD_AUDIT;
+}
+
+Move *move_before(const Plan *plan, const Task *task, const Access *read) {
+    return is_audit(task) ? NULL : buffer_of(plan, read->tensor)->held.move;
 }
 
 bool task_has_row_sum(Context *cx, const Task *task) {

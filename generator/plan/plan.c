@@ -78,6 +78,7 @@ Plan *plan_start(const Graph *graph, const PlanOptions *options, Mesh mesh) {
         PUSH(plan->cx, plan->notes, note);
     }
     plan->graph.caveats.capacity = graph->caveats.count; /* so that more go into a copy */
+    plan->graph.checks.capacity = graph->checks.count;
     plan->graph.tensors = (TensorList){0};
     FOR_EACH (tensor, graph->tensors)
         track(plan, *tensor);

@@ -181,6 +181,8 @@ struct Task {
         WinogradPart part;
         Scheme scheme;
         TiledAxes axes;
+        Task *audit; /* of a product; it joins the others in place_audits() */
+        int check;   /* of an audit: its number among the graph's */
 
         /* join_transforms(). A pass between two products does what its halves would, one after the
          * other. Its own node only says what it reads and writes. */
@@ -192,6 +194,7 @@ struct Task {
     struct { /* pack_weights() */
         bool done;
         bool prepares_weight; /* it only lays a weight out, or converts it */
+        bool finds_scale;     /* for Winograd's method; it prepares a weight too */
         const Expr *weight;   /* what is to be packed in the weight's place, or NULL */
         Vars patch_taps;      /* those that one tile of the input in shared memory serves */
     } packing;
@@ -390,6 +393,8 @@ const Access *access_identity(Context *cx, Tensor *tensor);
 /* A map that stores `value` into a new buffer of its own shape. */
 Task *task_new_map(Plan *plan, const Shape *shape, DType dtype, const Expr *value,
                    const Task *like);
+
+/* The first buffer that it stores; or for an audit, the one that it checks. */
 Buffer *task_result(const Plan *plan, const Task *task);
 
 /* A new tensor with an axis for each of some free variables, from `outermost` on and round. */
@@ -411,6 +416,11 @@ const char *move_kind_name(MoveKind kind);
 const Region *move_source(const Move *move); /* what each rank has to give */
 bool brings_weights(const Exchange *exchange);
 double task_flops_per_point(const Task *task);
+
+bool is_audit(const Task *task);
+
+/* The move that must have arrived before the task makes this read, or NULL. */
+Move *move_before(const Plan *plan, const Task *task, const Access *read);
 
 bool task_has_row_sum(Context *cx, const Task *task);
 bool task_is_f64(const Task *task);

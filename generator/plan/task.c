@@ -77,7 +77,9 @@ const Access *task_add_tensor(Plan *plan, const Task *task, Vars vars, int outer
 }
 
 Buffer *task_result(const Plan *plan, const Task *task) {
-    return buffer_of(plan, task->node.stores[0].access->tensor);
+    const Access *access =
+        is_audit(task) ? task->reads.items[AUDIT_INPUT] : task->node.stores[0].access;
+    return buffer_of(plan, access->tensor);
 }
 
 const Expr *task_weight(Context *cx, const Task *task) {

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-/* Those for four outputs round less than the usual 1 and 2 do. All are exact in binary. */
+/* Those for four outputs round less than the usual 1 and 2 do. */
 static const double POINTS_FOR_TWO[] = {0, 1, -1};
 static const double POINTS_FOR_FOUR[] = {0, 1.5, -1.5, 0.625, -0.625};
 
@@ -73,12 +73,17 @@ static double power_at(const double *points, int count, int point, int power, in
     return point < count ? pow(points[point], power) : power == terms - 1;
 }
 
-/* Divides by the least power of two that is at least `size`, and returns that. */
-static double shrink(double *row, int length, double size) {
-    double divisor = exp2(ceil(log2(size)));
-    for (int i = 0; i < length; i++)
+/* The p-norm of a row, for p = 1 or 2. */
+static double length_of(const double *row, int count, double p) {
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += pow(fabs(row[i]), p);
+    return pow(sum, 1 / p);
+}
+
+static void shrink(double *row, int count, double divisor) {
+    for (int i = 0; i < count; i++)
         row[i] /= divisor;
-    return divisor;
 }
 
 Transforms transforms_for(int outputs) {
@@ -92,19 +97,26 @@ Transforms transforms_for(int outputs) {
         double *input = row_of(&all.input, point);
         double *filter = row_of(&all.filter, point);
         double factor = 1 / vanish_elsewhere(points, finite, point, input);
-        double sum = 0;
+        double sum = length_of(input, products, 1);
         double largest = 0;
-        for (int i = 0; i < products; i++)
-            sum += fabs(input[i]);
         for (int tap = 0; tap < FILTER_TAPS; tap++) {
             filter[tap] = power_at(points, finite, point, tap, FILTER_TAPS);
             largest = fmax(largest, fabs(filter[tap]));
         }
-        factor *= shrink(input, products, sum) * shrink(filter, FILTER_TAPS, largest);
+        shrink(input, products, sum);
+        shrink(filter, FILTER_TAPS, largest);
+        factor *= sum * largest;
         for (int i = 0; i < outputs; i++)
             row_of(&all.output, i)[point] = factor * power_at(points, finite, point, i, outputs);
     }
     return all;
+}
+
+double longest_row(TransformMatrix matrix, double p) {
+    double most = 0;
+    for (int row = 0; row < matrix.rows; row++)
+        most = fmax(most, length_of(row_of(&matrix, row), matrix.columns, p));
+    return most;
 }
 
 const Expr *transform_entry(Context *cx, const TransformMatrix *matrix, const Index *row,

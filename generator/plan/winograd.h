@@ -67,8 +67,16 @@ typedef enum {
     WINOGRAD_INPUT,
     WINOGRAD_PRODUCT,
     WINOGRAD_OUTPUT,
-    WINOGRAD_BETWEEN /* an output transform or a map, and the input transform after it */
+    WINOGRAD_BETWEEN, /* an output transform or a map, and the input transform after it */
+    WINOGRAD_AUDIT    /* a check of what a product is about to multiply; it stores nothing */
 } WinogradPart;
+
+enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST }; /* an audit's reads, in this order */
+
+enum {
+    AUDIT_GLANCE = 8,              /* the rows of each line that usually suffice */
+    MAX_AUDITED_CHANNELS = 1 << 14 /* each has a float in shared memory */
+};
 
 static inline int tile_inputs(TiledAxis axis) {
     return axis.outputs + FILTER_TAPS - 1;
@@ -96,6 +104,9 @@ typedef struct {
 } Transforms;
 
 Transforms transforms_for(int outputs);
+
+/* In the p-norm: what a transform does at most to a bound (p = 1), or to noise (p = 2). */
+double longest_row(TransformMatrix matrix, double p);
 
 /* The entry at a row and a column that follow loop variables. */
 const Expr *transform_entry(Context *cx, const TransformMatrix *matrix, const Index *row,

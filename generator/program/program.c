@@ -59,8 +59,7 @@ static void build_checks(Program *program) {
     sp_check *checks = NEW_ARRAY(program->cx, sp_check, count);
     for (int i = 0; i < count; i++) {
         const Check *check = &graph->checks.items[i];
-        checks[i] =
-            (sp_check){name_layer(program->cx, check->origin), check->of_index, check->limit};
+        checks[i] = (sp_check){name_layer(program->cx, check->origin), check->kind, check->limit};
     }
     program->tables.check_count = count;
     program->tables.checks = checks;

@@ -1,6 +1,7 @@
 /* The schedule, with the kernels and exchanges that it names. */
 #include <string.h>
 
+#include "base/text.h"
 #include "program/program.h"
 #include "render/render.h"
 
@@ -14,13 +15,15 @@ static const char *task_role(Context *cx, const Task *task) {
 
 static const char *describe_task(Context *cx, const Task *task) {
     const Tensor *input = task->reads.count ? task->reads.items[0]->tensor : NULL;
-    const Tensor *result = task->node.stores[0].access->tensor;
     if (task->packing.prepares_weight)
         return format(cx, "%s: repack its weights%s", task_label(task),
                       task->node.phase == PHASE_SETUP ? ", once" : "");
-    return format(cx, "%s: %s; %s%s", task_label(task), task_role(cx, task),
-                  input ? format(cx, "%s -> ", spell_shape(cx, &input->shape)) : "",
-                  spell_shape(cx, &result->shape));
+    Text shapes = {.cx = cx};
+    if (input)
+        text_add(&shapes, spell_shape(cx, &input->shape));
+    if (task->node.store_count)
+        text_join(&shapes, " -> ", spell_shape(cx, &task->node.stores[0].access->tensor->shape));
+    return format(cx, "%s: %s; %s", task_label(task), task_role(cx, task), text_string(&shapes));
 }
 
 static const sp_kernel *kernel_for(Program *program, const Task *task, const Launch *launch) {

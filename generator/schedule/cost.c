@@ -31,8 +31,20 @@ static int64_t operand_bytes(const Plan *plan, const Step *step, const Access *a
     return min64(whole, before + after);
 }
 
+/* Of usual data, an audit takes the first rows of each line, and nothing else to speak of. */
+static int64_t bytes_glanced_at(const Task *audit, const Access *read, const Span *vars) {
+    int64_t bytes = AUDIT_GLANCE * span_length(vars[depth_var(&audit->node)]) *
+                    dtype_bytes(read->tensor->dtype);
+    FOR_EACH_VAR (var, free_vars(&audit->node))
+        bytes *= ceil_div(span_length(vars[var]), audit->tiling.tile[var]);
+    return bytes;
+}
+
 /* A look-up touches no more of its table than it picks. */
-static int64_t most_bytes_read(const Node *node, const Access *read, const Span *vars) {
+static int64_t most_bytes_read(const Task *task, const Access *read, const Span *vars) {
+    const Node *node = &task->node;
+    if (is_audit(task) && read == task->reads.items[AUDIT_INPUT])
+        return bytes_glanced_at(task, read, vars);
     if (node->fold != FOLD_PICK || !has_var(access_vars(read), depth_var(node)))
         return INT64_MAX;
     int64_t bytes = dtype_bytes(read->tensor->dtype);
@@ -72,7 +84,7 @@ static Cost box_cost(const Plan *plan, const Step *step, Span *vars, Span hole) 
     FOR_EACH (read, task->reads)
         if (!repeats_a_read(task, read, vars))
             cost.bytes_moved += min64(operand_bytes(plan, step, *read, vars, hole),
-                                      most_bytes_read(node, *read, vars));
+                                      most_bytes_read(task, *read, vars));
     for (int i = 0; i < node->store_count; i++)
         cost.bytes_moved += operand_bytes(plan, step, node->stores[i].access, vars, hole);
     return cost;

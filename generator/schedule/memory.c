@@ -198,7 +198,7 @@ void allocate_memory(Plan *plan) {
     Lifetimes lifetimes = find_lifetimes(plan);
     for (int i = 0; i < plan->steps.count; i++) {
         const Step *step = &plan->steps.items[i];
-        if (step->kind == STEP_LAUNCH && step->phase != PHASE_SETUP)
+        if (step->kind == STEP_LAUNCH && step->phase != PHASE_SETUP && !is_audit(step->task))
             reuse_in_place(plan, step->task,
                            step->exchange ? lifetimes.ends[step->exchange->id] : i);
         if (step->kind == STEP_EXCHANGE)

@@ -63,7 +63,7 @@ static Exchange *gather_moves(Scheduler *scheduler, int position) {
     Exchange *exchange = NULL;
     for (int i = position, end = run_end(plan, position); i < end; i++)
         FOR_EACH (read, plan->tasks.items[i]->reads) {
-            Move *move = buffer_of(plan, (*read)->tensor)->held.move;
+            Move *move = move_before(plan, plan->tasks.items[i], *read);
             if (move && move->kind != MOVE_WEIGHT && !scheduler->scheduled[move->to->tensor->id] &&
                 ready_position(move) <= position)
                 add_move(scheduler, &exchange, move);

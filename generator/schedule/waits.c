@@ -53,8 +53,8 @@ static double held_seconds(const Arranger *arranger, Held set) {
     return seconds;
 }
 
-static Move *move_awaited(const Arranger *arranger, const Access *read) {
-    Move *move = buffer_of(arranger->plan, read->tensor)->held.move;
+static Move *move_awaited(const Arranger *arranger, const Task *task, const Access *read) {
+    Move *move = move_before(arranger->plan, task, read);
     return move && !arranger->fetched[read->tensor->id] ? move : NULL;
 }
 
@@ -64,7 +64,7 @@ static void place(Arranger *arranger, Task *task) {
     arranger->placed[task->position] = true;
     PUSH(arranger->plan->cx, arranger->order, task);
     FOR_EACH (read, task->reads)
-        arranger->fetched[(*read)->tensor->id] = true;
+        arranger->fetched[(*read)->tensor->id] |= move_before(arranger->plan, task, *read) != NULL;
 }
 
 /* Of those that are not placed yet, the ones given and all that they depend on. */
@@ -189,7 +189,8 @@ static void place_makers(Arranger *arranger, Wait *wait) {
 static bool can_run(const Arranger *arranger, const Task *task) {
     FOR_EACH (read, task->reads) {
         const Task *producer = source_of_read(arranger->plan, *read)->producer;
-        if (move_awaited(arranger, *read) || (producer && !arranger->placed[producer->position]))
+        if (move_awaited(arranger, task, *read) ||
+            (producer && !arranger->placed[producer->position]))
             return false;
     }
     return !arranger->placed[task->position];
@@ -228,7 +229,7 @@ static void fill_wait(Arranger *arranger, Exchange *exchange) {
 static Exchange exchange_before(const Arranger *arranger, const Task *task) {
     Exchange exchange = {.consumer = task};
     FOR_EACH (read, task->reads) {
-        Move *move = move_awaited(arranger, *read);
+        Move *move = move_awaited(arranger, task, *read);
         if (move && move->kind != MOVE_WEIGHT && !CONTAINS(exchange.moves, move))
             exchange_add(arranger->plan, &exchange, move);
     }

@@ -255,7 +255,7 @@ static const Expr *rebuilt_part(const Rebuilt *rebuilt, const Expr *part, bool c
     if (check && !rebuilt->checked[at])
         rebuilt->checked[at] = graph_add_check(
             survey->graph,
-            (Check){survey->node->origin, .limit = (int64_t)survey->numbers[at].exact_below},
+            (Check){survey->node->origin, SP_CHECK_WHOLE, (int64_t)survey->numbers[at].exact_below},
             rebuilt->plain[at]);
     return check ? rebuilt->checked[at] : rebuilt->plain[at];
 }

@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 
-from spgen._errors import ArgumentError, Error, OutOfRangeError
+from spgen._errors import ArgumentError, DigitsError, Error, OutOfRangeError
 
 MAX_DIMS = 8
 Shape = c_int64 * MAX_DIMS
@@ -45,7 +45,7 @@ _FP8_NAMES = b"f8_e4m3", b"f8_e5m2", b"f8_e4m3_fnuz", b"f8_e5m2_fnuz"
 BORROWED_NAMES = DTYPE_NAMES | dict(zip(_FP8, _FP8_NAMES, strict=True))  # what kernels can read
 INPUT, OUTPUT, OUTPUT_GRADIENT, INPUT_GRADIENT, WEIGHT_GRADIENT = range(5)
 OK, ERROR_ARGUMENT, ERROR_FILE, ERROR_WEIGHTS, ERROR_MEMORY, ERROR_CUDA = range(6)
-ERROR_MISMATCH, ERROR_INDEX, ERROR_VALUE = 7, 11, 12
+ERROR_MISMATCH, ERROR_INDEX, ERROR_VALUE, ERROR_DIGITS = 7, 11, 12, 13
 PORT_ALIGNMENT = 16
 WORKSPACE_ALIGNMENT = ALLOCATOR_ALIGNMENT = 256
 TF32_CONVOLUTIONS, TF32_LINEAR = 1, 2
@@ -258,12 +258,18 @@ class OutOfMemoryError(Error, torch.OutOfMemoryError):
     """On this rank or on another. The same call works once there is room."""
 
 
+_ERRORS: dict[int, type[Error]] = {
+    **dict.fromkeys(
+        (ERROR_ARGUMENT, ERROR_FILE, ERROR_WEIGHTS, ERROR_MISMATCH, ERROR_VALUE), ArgumentError
+    ),
+    ERROR_MEMORY: OutOfMemoryError,
+    ERROR_INDEX: OutOfRangeError,
+    ERROR_DIGITS: DigitsError,
+}
+
+
 def error_of(status: int, message: bytes) -> Error:
-    if status == ERROR_INDEX:
-        return OutOfRangeError(message.decode(errors="replace"))
-    given = status in (ERROR_ARGUMENT, ERROR_FILE, ERROR_WEIGHTS, ERROR_MISMATCH, ERROR_VALUE)
-    kind = ArgumentError if given else OutOfMemoryError if status == ERROR_MEMORY else Error
-    return kind(message.decode(errors="replace"))
+    return _ERRORS.get(status, Error)(message.decode(errors="replace"))
 
 
 def status_of(error: BaseException) -> int:

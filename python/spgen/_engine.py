@@ -11,6 +11,7 @@ from torch import Tensor
 
 from spgen import _abi, _shares
 from spgen._device import LOCK
+from spgen._errors import DigitsError
 from spgen._ledger import Ledger
 from spgen._loan import Forms, Loan
 from spgen._outline import Outline, Source, outline_of
@@ -108,10 +109,24 @@ class Engine:
             work.calls["sp_model_forward"] = plan.buffers(given, _FORWARD)
             return work
 
-        work = self._perform(turn, "a forward pass", request, loan, prepare)
+        work = self._with_all_digits(turn, request, loan, prepare)
         if request.chunks.outputs and work.lease.plan.cuts:
             return self._split_outputs(turn, work, inputs), work.lease
         return [buffer for _, buffer in work.buffers(_abi.OUTPUT)], work.lease
+
+    def _with_all_digits(
+        self, turn: Turn, request: Request, loan: Loan, prepare: Callable[[Plan], Work]
+    ) -> Work:
+        """The second pass starts outside the handler, whose error holds the first one's memory."""
+        try:
+            return self._perform(turn, "a forward pass", request, loan, prepare)
+        except DigitsError as error:
+            if not turn.may_wait:  # so it is an earlier call's
+                raise
+            cause = str(error).partition(";")[0]
+        work = self._perform(turn, "a forward pass", request._replace(conv="direct"), loan, prepare)
+        warnings.warn(f"{cause}, so the call ran again with conv='direct'", stacklevel=2)
+        return work
 
     def _split_outputs(self, turn: Turn, work: Work, inputs: Sequence[Any]) -> list[Tensor]:
         """On the mesh of an input, if one has these ranks, so that the caller can combine them."""
@@ -255,6 +270,7 @@ class Engine:
     def _options_for(self, request: Request, forms: Forms) -> _abi.GeneratorOptions:
         return self.source.for_generator(
             chunk_dim=request.chunks.letter,
+            conv=request.conv,
             chunked_inputs=_abi.texts(request.chunks.inputs),
             chunked_outputs=request.chunks.outputs,
             borrow_weights=True,

@@ -12,3 +12,7 @@ class DifferentWorkError(ArgumentError):
 
 class OutOfRangeError(ArgumentError, IndexError):
     """A look-up got an index outside its table."""
+
+
+class DigitsError(ArgumentError):
+    """A convolution got values too small for the f16 in which Winograd's method multiplies."""

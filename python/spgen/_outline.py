@@ -44,7 +44,9 @@ class Source:
         options = self.overrides, self._chunk_dims, self.options.conv
         return hashlib.blake2b(text + repr(options).encode()).digest()
 
-    def for_generator(self, chunk_dim: str = "", **more: Any) -> _abi.GeneratorOptions:
+    def for_generator(
+        self, chunk_dim: str = "", conv: str = "", **more: Any
+    ) -> _abi.GeneratorOptions:
         overrides, tuning = self.overrides, self.options.tuning
         shapes = (f"{name}={','.join(map(str, shape))}" for name, shape in overrides.shapes)
         return _abi.GeneratorOptions(
@@ -56,7 +58,7 @@ class Source:
             chunk_dim=chunk_dim.encode() or self._chunk_dims,
             whole_ports=True,
             tuning=None if tuning is None else os.fsencode(tuning),
-            conv=self.options.conv.encode(),
+            conv=(conv or self.options.conv).encode(),
             **more,
         )
 

@@ -38,6 +38,7 @@ class Request(NamedTuple):
     chunks: Chunks
     trained: bytes = b""  # whether each input, and then each weight, gets a gradient
     used: bytes = b""  # whether each output has one. Both are empty with no backward pass.
+    conv: str = ""  # in place of the option
 
 
 class Plan:
@@ -152,7 +153,7 @@ class Plan:
             self._lent = addresses
 
     def await_verdict(self) -> None:
-        """Where kernels check indexes or whole numbers, it waits, and raises what they found."""
+        """Where kernels check the data, it waits, and raises what they found."""
         if self._checks_data:
             self._c.sp_comm_synchronize(self.ranks.comm, self.device.stream)
 

@@ -19,6 +19,20 @@ import spgen
 from spgen import _checkpoint
 from support import DEVICE, ECHO, SMOOTHER, Case, Echo, Smoother, lines_run, main, random
 
+NORMED_CONVOLUTION = spgen.Spec("""
+inputs: {x: {axes: NCHW, shape: [1, 8, 6, 9]}}
+layers:
+  - {name: norm, op: group_norm, num_groups: 2}
+  - silu
+  - {name: conv, op: conv2d, out_channels: 8, kernel_size: 3, padding: 1}
+""")
+
+
+def normed_convolution():
+    nn = torch.nn
+    layers = {"norm": nn.GroupNorm(2, 8), "act": nn.SiLU(), "conv": nn.Conv2d(8, 8, 3, 1, 1)}
+    return nn.Sequential(OrderedDict(layers)).to(DEVICE).requires_grad_(False)
+
 
 class WithSmoother(Case):
     def setUp(self):
@@ -47,14 +61,25 @@ class Forward(WithSmoother):
             self.assert_close(self.model(x)["y"], want, 2e-2)
         self.check(x)
 
+    def test_winograd_gives_way_to_values_that_are_too_small_for_it(self):
+        module, x = normed_convolution(), random(1, 8, 6, 9)
+        module.conv.bias.zero_()
+        model = spgen.Model(NORMED_CONVOLUTION, module, conv="4x4")
+        with self.assertWarnsRegex(UserWarning, "conv2d 'conv' .* ran again with conv='direct'"):
+            (result,) = model((1e-20 * x).bfloat16()).values()
+        self.assert_close(1e17 * result, (1e17 * module(1e-20 * x)).bfloat16(), 3e-2)
+        model(x.bfloat16())
+        self.assertIn("conv2d by 4x4", model.explain())
+
+        unchecked = spgen.Model(NORMED_CONVOLUTION, module, conv="4x4", checks=False)
+        unchecked(x.bfloat16())
+        with self.assertRaisesRegex(spgen.ArgumentError, "results of that call are NaN"):
+            unchecked((1e-20 * x).bfloat16())
+            unchecked(x.bfloat16())
+
     def test_winograd_follows_the_norms_weights(self):
-        spec = "inputs: {x: {axes: NCHW, shape: [1, 8, 6, 9]}}\nlayers:\n"
-        spec += "  - {name: norm, op: group_norm, num_groups: 2}\n  - silu\n"
-        spec += "  - {name: conv, op: conv2d, out_channels: 8, kernel_size: 3, padding: 1}\n"
-        nn = torch.nn
-        layers = {"norm": nn.GroupNorm(2, 8), "act": nn.SiLU(), "conv": nn.Conv2d(8, 8, 3, 1, 1)}
-        module = nn.Sequential(OrderedDict(layers)).to(DEVICE).requires_grad_(False)
-        model = spgen.Model(spgen.Spec(spec), module, conv="4x4")
+        module = normed_convolution()
+        model = spgen.Model(NORMED_CONVOLUTION, module, conv="4x4")
         x = random(1, 8, 6, 9)
         for gain in 1, 1e6:
             module.norm.weight.fill_(gain)
@@ -62,7 +87,7 @@ class Forward(WithSmoother):
             self.assert_close(result / gain, (module(x) / gain).bfloat16(), 3e-2)
         self.assertIn("conv2d by 4x4", model.explain())
         with self.assertRaisesRegex(ValueError, "conv takes auto"):
-            spgen.Model(spgen.Spec(spec), module, conv="fast")
+            spgen.Model(NORMED_CONVOLUTION, module, conv="fast")
 
     def test_plans_are_bounded_and_cost_no_memory(self):
         model = spgen.Model(SMOOTHER, self.module, max_plans=2)

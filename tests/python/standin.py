@@ -165,8 +165,10 @@ def keep_stream_order():
     check, release = _abi.Library._check, _memory.Allocator._release
 
     def run_stream_and_check(library, *results):
-        check(library, *results)
-        catch_up()
+        try:
+            check(library, *results)
+        finally:  # a call that reports an earlier one's bad data is enqueued all the same
+            catch_up()
 
     def reuse_at_once(allocator, user, start):
         if not capturing():

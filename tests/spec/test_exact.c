@@ -24,7 +24,7 @@ static void assert_limits(Context *cx, const Case *cases, int count) {
         int64_t least = 0;
         const Graph *graph = load(cx, test->layers);
         FOR_EACH (check, graph->checks)
-            if (!check->of_index && (!least || check->limit < least))
+            if (check->kind == SP_CHECK_WHOLE && (!least || check->limit < least))
                 least = check->limit;
         if (least != test->least_limit)
             fail_msg("%s checks against %d", test->layers, (int)least);

@@ -22,7 +22,7 @@ layers:
 PICTURE = """
 dtype: bf16
 inputs: {x: {axes: CHW, shape: [8, 3, 6]}}
-layers: [{op: rms_norm, affine: false}, {name: a, op: conv2d, kernel_size: 3, bias: false}]
+layers: [{op: rms_norm, affine: false}, {name: a, op: conv2d, kernel_size: 3}]
 """
 
 SHIFTED_RING = r"s/position % RING/(position + 1) % RING/"
@@ -54,7 +54,8 @@ class Methods(Planting):
             self.assertEqual(self.schemes("--tuning=table"), [scheme])
 
     def test_a_layer_whose_kernel_an_older_table_names_stays_direct(self):
-        self.write("model.yaml", BLOCK.replace("10, 5, 1, 6", "1024, 5, 256, 256"))
+        large = BLOCK.replace("10, 5, 1, 6", "1024, 5, 256, 256").replace(", bias: false", "")
+        self.write("model.yaml", large)
         self.assertNotIn("direct", self.schemes("--arch=sm_90"))
         layer = "a: contract bf16 1024x5x256x256x3x3x1024"
         choice = {"family": "contract", "tile": "", "layers": [layer]}

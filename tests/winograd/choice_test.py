@@ -50,6 +50,16 @@ class Choice(Case):
             self.assertEqual(set(self.schemes_of(large, flag)), {"direct"})
         self.assertEqual(self.schemes_of(residual_block(256, 9, 16, 16)), ["direct"] * 2)
 
+    def test_auto_tiles_no_layer_without_a_bias(self):
+        large = residual_block(256, 41, 240, 416).replace("true", "true, bias: false", 1)
+        self.assertEqual([scheme == "direct" for scheme in self.schemes_of(large)], [True, False])
+
+    def test_a_group_norm_over_a_huge_picture_leaves_too_little_range(self):
+        spec = picture("{name: n, op: group_norm, num_groups: 1}", channels=256)
+        for size, wanted in (64, "4x4"), (1024, "direct"):
+            large = spec.replace("7, 9]", f"{size}, {size}]")
+            self.assertEqual(self.schemes_of(large, "--conv=4x4"), [wanted])
+
     def test_auto_does_not_lose_on_a_short_clip(self):
         """Direct layers skip taps at its start, and a first tile in time is mostly empty."""
         encoder = SOURCE / "specs/wan22_vae_encoder.yaml"

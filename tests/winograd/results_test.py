@@ -1,28 +1,11 @@
 """Winograd's transforms and narrowed operands, in the simulator."""
 
-import json
-import math
-import random
-
-from harness import Case, Tensor, load, main
+from harness import main
 from layers import HOPPER, picture, residual_block
+from runs import Runs, error, scaled
 
 LAYER_NORM = "{name: n, op: layer_norm}"
 CHANNELS = 16
-
-
-def noise(shape, seed):
-    dice = random.Random(seed)
-    size = 1 / math.sqrt(math.prod(shape[1:])) if seed.endswith("weight") else 1
-    return Tensor(shape, [size * dice.gauss(0, 1) for _ in range(math.prod(shape))])
-
-
-def scaled(tensor, factor_at):
-    return tensor._replace(values=[v * factor_at(i) for i, v in enumerate(tensor.values)])
-
-
-def error(got, wanted):
-    return math.dist(got, wanted) / math.hypot(*wanted)
 
 
 def by_channel(result):
@@ -30,26 +13,7 @@ def by_channel(result):
     return [result[first : first + size] for first in range(0, len(result), size)]
 
 
-class Results(Case):
-    def invent(self, spec):
-        self.write("model.yaml", spec)
-        plan = self.plan()
-        shapes = {port["name"]: port["shape"] for port in plan["inputs"]}
-        shapes |= {weight["key"]: weight["shape"] for weight in plan["weights"]}
-        return {key: noise(shape, key) for key, shape in shapes.items()}
-
-    def plan(self, *flags):
-        return json.loads(self.spgen("plan", "model.yaml", "--json", *flags).stdout)
-
-    def ops(self, *flags):
-        return [step["ops"] for step in self.plan(*flags)["steps"]]
-
-    def run_on(self, given, *flags):
-        self.write("given", given)
-        files = ["--weights=given", "--input=given", "--output=result"]
-        self.spgen("run", "model.yaml", "--on=sim", *files, *flags)
-        return load(self.folder / "result")["output"].values
-
+class Results(Runs):
     def test_a_pass_between_products_gives_the_bits_of_two_passes(self):
         given = self.invent(residual_block(136, 9, 1, 37))
         joined = "output transform + rms_norm + silu + input transform"

@@ -17,6 +17,9 @@ static const double PACKING_RATE = 1000, SUMMING_RATE = 300;
 /* For each column of a product in 16 bits, of which the other consumer hides about a third. */
 static const double STORE_TIME = 2.5;
 
+/* A launch that has next to nothing to do. */
+static const double AUDIT_TIME = 3000;
+
 /* The latency of a halo over NVLink. */
 static const double HALO_TIME = 10000;
 
@@ -138,12 +141,12 @@ static double pass_time(double bytes) {
     return WGMMA_LAUNCH_TIME + bytes / PASS_RATE;
 }
 
-/* Two tasks find the scales. A stream packs its weights once for all its calls. */
+/* Three tasks find the scales. A stream packs its weights once for all its calls. */
 static double preparing_time(const Plan *plan, const Task *task, Sizes sizes, DType factors) {
     const Tensor *weight = task->node.operands[CONTRACT_WEIGHT]->tensor;
     double stored = (double)shape_elements(&weight->shape) * dtype_bytes(weight->dtype);
     double more = weight_count(sizes) * dtype_bytes(factors) - stored;
-    return (2 * WGMMA_LAUNCH_TIME + stored / SUMMING_RATE + fmax(more, 0) / PACKING_RATE) *
+    return (3 * WGMMA_LAUNCH_TIME + stored / SUMMING_RATE + fmax(more, 0) / PACKING_RATE) *
            sizes.chunks / (double)max64(plan->calls, 1);
 }
 
@@ -197,12 +200,16 @@ static double scaling_time(const Plan *plan, const Task *task, const Method *met
 }
 
 /* A contraction hides its halo behind its core, if it has tiles besides those at its two edges. An
- * input transform has no core. */
-static double waiting_time(const Task *task, const TiledAxes *axes, int ranks) {
+ * input transform has no core. An audit runs while a product waits. */
+static double waiting_time(const Task *task, const Method *method, int ranks) {
     int var = split_var(task);
-    bool has_core =
-        var < 0 || (ceil_div(task->node.vars[var].size, ranks) > 2 * 8 && !tiled_along(axes, var));
-    return ranks == 1 || has_core ? 0 : HALO_TIME;
+    double audit = method ? AUDIT_TIME : 0;
+    if (ranks == 1 || var < 0)
+        return audit;
+    if (method && tiled_along(&method->axes, var))
+        return HALO_TIME + audit;
+    bool has_core = ceil_div(task->node.vars[var].size, ranks) > 2 * 8;
+    return has_core ? audit : HALO_TIME;
 }
 
 double method_time(const Plan *plan, const Task *task, const Method *method, Setting setting) {
@@ -219,5 +226,5 @@ double method_time(const Plan *plan, const Task *task, const Method *method, Set
     if (method)
         time += scaling_time(plan, task, method, sizes) +
                 preparing_time(plan, task, sizes, method->factors);
-    return (time + after + waiting_time(task, axes, setting.ranks)) / sizes.chunks;
+    return (time + after + waiting_time(task, method, setting.ranks)) / sizes.chunks;
 }

@@ -45,7 +45,7 @@ static bool choose(Plan *plan, Task *task, Choice *choice) {
     return choice->limit.size && choose_method(plan, task, choice->limit, &choice->method);
 }
 
-static void append_narrowed(Plan *plan, Task *task, DType factors, const Expr *weight_scale) {
+static Task *append_narrowed(Plan *plan, Task *task, DType factors, const Expr *weight_scale) {
     Context *cx = plan->cx;
     task->node.dtype = factors;
     task->node.tf32 = false;
@@ -56,17 +56,18 @@ static void append_narrowed(Plan *plan, Task *task, DType factors, const Expr *w
     task->family = NULL;
     choose_family(plan, task);
     plan_append(plan, task);
+    return task;
 }
 
 static void append_chosen(Plan *plan, Scalings *known, const Choice *choice) {
     Task *task = choice->task;
     const Method *method = &choice->method;
-    const Expr *weight_scale =
-        scale_operands(plan, known, task, choice->input_scale, method->input);
-    if (method->axes.count)
-        append_transformed(plan, task, method, weight_scale);
-    else
-        append_narrowed(plan, task, method->factors, weight_scale);
+    Scaling scaling = scale_operands(plan, known, task, choice->input_scale, method);
+    Task *product = method->axes.count
+                        ? append_transformed(plan, task, method, scaling.weight)
+                        : append_narrowed(plan, task, method->factors, scaling.weight);
+    if (scaling.least)
+        product->winograd.audit = new_audit(plan, product, &scaling);
 }
 
 /* The earliest task that may come to store a convolution's input: a map may yet join another. */

@@ -239,7 +239,7 @@ static Task *add_output_transform(const Rewrite *rewrite, Tensor *products) {
     return task;
 }
 
-void append_transformed(Plan *plan, Task *task, const Method *method, const Expr *weight_scale) {
+Task *append_transformed(Plan *plan, Task *task, const Method *method, const Expr *weight_scale) {
     Rewrite rewrite = {plan, plan->cx, task, .method = method};
     const TiledAxis *streamed = tiled_along(&method->axes, task->stream.var);
     for (int i = 0; i < method->axes.count; i++) {
@@ -255,4 +255,5 @@ void append_transformed(Plan *plan, Task *task, const Method *method, const Expr
     plan_append(plan, product);
     plan_append(plan, add_output_transform(&rewrite, task_result(plan, product)->tensor));
     task_retire(plan, task);
+    return product;
 }

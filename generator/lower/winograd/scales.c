@@ -27,7 +27,7 @@ static const Expr *large_numbers_as_sizes(Context *cx, const Expr *leaf, const v
 static const Expr *append_scale(Plan *plan, Task *task, const char *noun) {
     Tensor *scale = task_result(plan, task)->tensor;
     scale->noun = noun;
-    task->packing.prepares_weight = true;
+    task->packing.prepares_weight = task->packing.finds_scale = true;
     plan_append(plan, task);
     return expr_load(plan->cx, access_identity(plan->cx, scale), 0);
 }
@@ -54,16 +54,18 @@ const Expr *add_input_scale(Plan *plan, Scalings *known, const Task *task, Limit
 }
 
 static Tensor *scaled_copy(Plan *plan, Scalings *known, const Task *task, const Expr *scale,
-                           DType dtype) {
+                           const Method *method) {
     Context *cx = plan->cx;
     Tensor *input = task->node.operands[CONTRACT_INPUT]->tensor;
     const Buffer *source = buffer_of(plan, input);
-    const Expr *value = times(cx, expr_load(cx, access_identity(cx, input), 0),
-                              at_var(cx, scale, shape_find(&input->shape, 'C')));
-    const int64_t key[] = {(intptr_t)value, dtype};
+    const Expr *value = expr_load(cx, access_identity(cx, input), 0);
+    scale = at_var(cx, scale, shape_find(&input->shape, 'C'));
+    value = method->factors == DTYPE_F16 ? kept_from_zero(cx, value, scale, method)
+                                         : times(cx, value, scale);
+    const int64_t key[] = {(intptr_t)value, method->input};
     Task **copy = RECALL(cx, known->copies, key, sizeof key);
     if (!*copy) {
-        *copy = task_new_map(plan, &input->shape, dtype, value, task);
+        *copy = task_new_map(plan, &input->shape, method->input, value, task);
         (*copy)->stream.pace = source->producer->stream.pace;
         keep_time_with(plan, *copy, source);
         task_result(plan, *copy)->tensor->noun = "scaled";
@@ -72,26 +74,50 @@ static Tensor *scaled_copy(Plan *plan, Scalings *known, const Task *task, const 
     return task_result(plan, *copy)->tensor;
 }
 
-/* For each output channel, a power of two that the sizes of its scaled weights add up to at most.
- * The sum goes through the weight in the order in which that is stored. */
-static const Expr *add_output_scale(Plan *plan, const Task *task, const Expr *undone) {
+static Tensor *add_shares(Plan *plan, const Task *task, const Expr *undone) {
     Context *cx = plan->cx;
     const Node *node = &task->node;
-    Shape filters = channels_of(task, task->channel, 'o');
-    Shape stored = channels_of(task, task->channel, 'C');
-    Task *sum = task_new(plan, NODE_REDUCE, &filters, task);
+    Shape shape = channels_of(task, task->channel, 'o');
+    shape_append(&shape, 'C', node->vars[depth_var(node)].size);
+    Task *sum = task_new_map(plan, &shape, DTYPE_BF16, expr_raw(cx, 0), task);
+    sum->node.kind = NODE_WINDOW;
     const Index *vars[MAX_VARS] = {0};
     vars[task->channel] = index_var(cx, 0);
-    vars[depth_var(node)] =
-        node_add_var(&plan->graph, &sum->node, 'i', node->vars[depth_var(node)].size);
+    vars[depth_var(node)] = index_var(cx, 1);
     FOR_EACH_VAR (tap, tap_vars(node))
         vars[tap] =
             node_add_var(&plan->graph, &sum->node, node->vars[tap].letter, node->vars[tap].size);
     const Expr *size = expr_unary(cx, EXPR_ABS, task_weight(cx, task));
     sum->node.terms[sum->node.term_count++] = expr_substitute(cx, times(cx, size, undone), vars);
-    sum->node.stores[sum->node.store_count++] = (Store){
-        access_identity(cx, plan_add_buffer(plan, DTYPE_F32, &stored, node->origin)->tensor),
-        fitting_power(cx, fitting_power(cx, expr_raw(cx, 0)))};
+    task_refresh(plan, sum);
+    return append_scale(plan, sum, "shares")->access->tensor;
+}
+
+static Tensor *add_filter_store(Plan *plan, Task *sum, const Expr *value) {
+    Shape shape = channels_of(sum, 0, 'C');
+    Tensor *tensor = plan_add_buffer(plan, DTYPE_F32, &shape, sum->node.origin)->tensor;
+    sum->node.stores[sum->node.store_count++] = (Store){access_identity(plan->cx, tensor), value};
+    return tensor;
+}
+
+/* For each output channel, a power of two that its shares add up to at most. */
+static const Expr *add_output_scale(Plan *plan, const Task *task, const Method *method,
+                                    Scaling *scaling) {
+    Context *cx = plan->cx;
+    Shape filters = channels_of(task, task->channel, 'o');
+    Task *sum = task_new(plan, NODE_REDUCE, &filters, task);
+    const Expr *bound = expr_raw(cx, 0);
+    node_add_var(&plan->graph, &sum->node, 'i', scaling->shares->shape.size[1]);
+    sum->node.terms[sum->node.term_count++] =
+        expr_load(cx, access_identity(cx, scaling->shares), 0);
+    add_filter_store(plan, sum, fitting_power(cx, fitting_power(cx, bound)));
+    if (method->factors == DTYPE_F16) {
+        const Index *vars[MAX_VARS] = {0};
+        vars[task->channel] = index_var(cx, 0);
+        scaling->least = add_filter_store(
+            plan, sum, expr_substitute(cx, least_sound_result(cx, task, method, bound), vars));
+        scaling->least->noun = "least";
+    }
     task_refresh(plan, sum);
     return at_var(cx, append_scale(plan, sum, "output_scale"), task->channel);
 }
@@ -109,17 +135,19 @@ void replace_raw(Plan *plan, Task *task, const Expr *value) {
     task_rewrite(plan, task, in_place_of_raw, value);
 }
 
-const Expr *scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *input_scale,
-                           DType input_dtype) {
+Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *input_scale,
+                       const Method *method) {
     Context *cx = plan->cx;
     Node *node = &task->node;
-    Tensor *scaled = scaled_copy(plan, known, task, input_scale, input_dtype);
+    Tensor *scaled = scaled_copy(plan, known, task, input_scale, method);
     const Expr *undone = fitting_power(cx, at_var(cx, input_scale, depth_var(node)));
-    const Expr *output_scale = add_output_scale(plan, task, undone);
+    Scaling scaling = {.shares = add_shares(plan, task, undone)};
+    const Expr *output_scale = add_output_scale(plan, task, method, &scaling);
     node->operands[CONTRACT_INPUT] = access_retarget(cx, node->operands[CONTRACT_INPUT], scaled);
     replace_raw(plan, task, times(cx, expr_raw(cx, 0), output_scale));
     /* One after the other, since for weights of 0 the factors together may overflow. */
     const Expr *share =
         times(cx, times(cx, expr_raw(cx, 0), undone), fitting_power(cx, output_scale));
-    return times(cx, share, expr_const(cx, SCALED_LIMIT));
+    scaling.weight = times(cx, share, expr_const(cx, SCALED_LIMIT));
+    return scaling;
 }

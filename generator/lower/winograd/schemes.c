@@ -15,8 +15,8 @@ static const double WORTH_A_REWRITE = 0.9;
 /* And `spgen tune` tries those that it puts below this. */
 static const double WORTH_COMPARING = 1.1;
 
-/* If the usual sum lies further below its bound, it comes near f16's subnormal numbers. */
-static const double MAX_SLACK = 0x1p19;
+/* Usual sums must lie this far above those at which an audit raises the alarm. */
+static const double LEAST_MARGIN = 0x1p9;
 
 typedef struct {
     const Plan *plan;
@@ -107,10 +107,10 @@ static bool has_eleven_bits(const Node *node) {
 static bool is_accurate(const Menu *menu, const Method *method) {
     const Node *node = &menu->task->node;
     double terms = count_points(node, summed_vars(node));
-    for (int i = 0; i < method->axes.count; i++)
-        terms /= FILTER_TAPS;
-    double slack = menu->limit.slack * (method->products == DTYPE_F16 ? sqrt(terms) : 1);
-    return (slack <= MAX_SLACK || method->factors == DTYPE_F32) &&
+    double usual_sum = SCALED_LIMIT / (menu->limit.slack * sqrt(terms));
+    bool in_range = usual_sum >= LEAST_MARGIN * least_sound_sum(menu->task, method) &&
+                    node->vars[depth_var(node)].size <= MAX_AUDITED_CHANNELS;
+    return (in_range || method->factors == DTYPE_F32) &&
            (!has_eleven_bits(node) || tile_positions(&method->axes) <= 2);
 }
 
@@ -169,11 +169,15 @@ static const char *method_name(Context *cx, const Method *method) {
     return !method ? "direct" : method->axes.count ? scheme_name(cx, method->scheme) : "f16";
 }
 
-/* Whether --conv allows it. NULL is the layer as it is. */
+/* Whether --conv allows it. NULL is the layer as it is.
+ *
+ * A tile spreads its rounding errors over all its outputs. Without a bias some of those may be 0,
+ * as beside a black border, and a norm would then blow the errors up. */
 static bool is_allowed(const Menu *menu, const Method *method) {
     ConvOptions asked = menu->plan->options.conv;
     if (asked.method == CONV_AUTO)
-        return !method || node_factors(&menu->task->node).on_tensor_cores;
+        return !method || (node_factors(&menu->task->node).on_tensor_cores &&
+                           (!method->axes.count || bias_of(menu->plan->cx, menu->task)));
     if (!method)
         return false;
     return method->axes.count ? !asked.scheme.count || is_scheme(method->scheme, asked.scheme)

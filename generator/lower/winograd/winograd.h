@@ -2,7 +2,8 @@
  *
  * f16 has the digits that transformed values need, but little range. So a layer is rewritten only
  * if a norm bounds its input. Powers of two, which tasks derive from the weights, then bring each
- * input channel and each output channel into that range. */
+ * input channel and each output channel into that range. An audit checks in each call that the data
+ * does not lie too far below it. */
 #ifndef SPGEN_LOWER_WINOGRAD_WINOGRAD_H
 #define SPGEN_LOWER_WINOGRAD_WINOGRAD_H
 
@@ -49,21 +50,40 @@ typedef struct {
     TaskMemo scales, copies;
 } Scalings;
 
+typedef struct {
+    const Expr *weight; /* that the task is to be given; the raw result stands for it as it is */
+    Tensor *shares;     /* for each filter and input channel, the sizes of their taps added up */
+    Tensor *least;      /* for each filter, least_sound_result(); NULL if the factors are f32 */
+} Scaling;
+
 /* The factor for each channel of the task's input, with variable 0 as the channel. */
 const Expr *add_input_scale(Plan *plan, Scalings *known, const Task *task, Limit limit);
 
 /* Has the task read a scaled input, and scale its raw result back. That must then be divided by
- * SCALED_LIMIT, after which it is at most that large. Returns the weight that the task is to be
- * given, in which the raw result stands for the weight as it is. */
-const Expr *scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *input_scale,
-                           DType input_dtype);
+ * SCALED_LIMIT, after which it is at most that large. */
+Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *input_scale,
+                       const Method *method);
 
 /* These put `value` in the raw result's place. */
 const Expr *with_raw(Context *cx, const Expr *expr, const Expr *value);
 void replace_raw(Plan *plan, Task *task, const Expr *value);
 
-/* rewrite.c. Appends the three tasks that take this one's place. */
-void append_transformed(Plan *plan, Task *task, const Method *method, const Expr *weight_scale);
+/* audit.c. In the units of scaled values: the least sum that keeps its digits. */
+double least_sound_sum(const Task *task, const Method *method);
+
+/* What the task adds to its raw result for each channel, or NULL. */
+const Expr *bias_of(Context *cx, const Task *task);
+
+/* value * scale, but never so small that an audit would take it for 0, unless it is. */
+const Expr *kept_from_zero(Context *cx, const Expr *value, const Expr *scale, const Method *method);
+
+/* What an audit asks of a filter whose shares add up to `bound`; 0 if it asks nothing. */
+const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,
+                               const Expr *bound);
+Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling);
+
+/* rewrite.c. Appends the three tasks that take this one's place, and returns the product. */
+Task *append_transformed(Plan *plan, Task *task, const Method *method, const Expr *weight_scale);
 
 /* shortcuts.c */
 void add_shortcuts_in_transforms(Plan *plan);

@@ -36,14 +36,6 @@ Shape shape_beyond(const Shape *shape, const Shape *other) {
     return longer;
 }
 
-Shape shape_without(const Shape *shape, const char *letters) {
-    Shape rest = {0};
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (!strchr(letters, shape->axes[axis]))
-            shape_append(&rest, shape->axes[axis], shape->size[axis]);
-    return rest;
-}
-
 Shape shape_inserted(const Shape *shape, int position, const Shape *more) {
     Shape result = {0};
     for (int axis = 0; axis <= shape->rank; axis++) {

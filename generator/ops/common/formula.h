@@ -40,7 +40,6 @@ int64_t size_of(const Shape *shape, char letter);
 
 Shape shape_resized(const Shape *shape, char letter, int64_t size);
 Shape shape_renamed(const Shape *shape, char old, char letter); /* as it is, if it lacks `old` */
-Shape shape_without(const Shape *shape, const char *letters);
 Shape shape_inserted(const Shape *shape, int position, const Shape *more);
 Shape shape_beyond(const Shape *shape, const Shape *other); /* its axes that are longer */
 bool shapes_equal(const Shape *a, const Shape *b);

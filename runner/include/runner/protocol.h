@@ -33,6 +33,7 @@ typedef struct {
     const char *prefix;
     int ranks;
     bool whole, graph;
+    bool or_direct;              /* after SP_ERROR_DIGITS, it starts again with direct layers */
     const char *outputs, *stats; /* files to write after one pass */
     const char *timings;         /* a file to write after many */
     int warmup, repeat;

@@ -9,11 +9,12 @@
  * rank those that take a CUDA stream return without waiting for it. On several they wait when they
  * are 256 steps ahead of the GPU, and as <spgen/comm.h> says.
  *
- * Kernels check indexes, and whole numbers that they might round. If a check fails on any rank, the
- * results of that call are NaN on all, and so are its gradients and the rest of its stream. Every
- * rank then gets SP_ERROR_INDEX or SP_ERROR_VALUE once: from sp_comm_synchronize(), or else from
- * the model's next call, which is enqueued all the same. On several ranks, a model with checks
- * therefore waits for its last call before it enqueues the next. A capture does neither. */
+ * Kernels check indexes, whole numbers that they might round, and values that they scale to f16. If
+ * a check fails on any rank, the results of that call are NaN on all, and so are its gradients and
+ * the rest of its stream. Every rank then gets SP_ERROR_INDEX, SP_ERROR_VALUE or SP_ERROR_DIGITS
+ * once: from sp_comm_synchronize(), or else from the model's next call, which is enqueued all the
+ * same. On several ranks, a model with checks therefore waits for its last call before it enqueues
+ * the next. A capture does neither. */
 #ifndef SPGEN_MODEL_H
 #define SPGEN_MODEL_H
 

@@ -184,11 +184,17 @@ typedef struct {
     const double *values;
 } sp_constant;
 
+typedef enum {
+    SP_CHECK_WHOLE, /* a whole number is below `limit` in size, and so exact */
+    SP_CHECK_INDEX, /* an index is below `limit`, a table's entries */
+    SP_CHECK_DIGITS /* a layer's input is not too small for the f16 in which it is multiplied */
+} sp_check_kind;
+
 /* A check of the data, which some kernel makes. */
 typedef struct {
     const char *layer;
-    bool of_index;
-    int64_t limit; /* a table's entries, or the size below which a whole number is exact */
+    sp_check_kind kind;
+    int64_t limit;
 } sp_check;
 
 struct sp_program {

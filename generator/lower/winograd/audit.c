@@ -1,0 +1,95 @@
+/* Scales keep values from overflowing, but only the data can tell whether they lie so far below
+ * their bound that f16 loses their digits. So each scaled layer has an audit: see kernels/audit. */
+#include <math.h>
+
+#include "graph/algebra.h"
+#include "lower/winograd/winograd.h"
+
+static const double F16_STEP = 0x1p-24, LEAST_NORMAL_F16 = 0x1p-14, LEAST_NORMAL_F32 = 0x1p-126;
+
+/* The output transform can make each input of a tile from its transformed ones, so one of those is
+ * at least a step of f16 if an input is this large. */
+static double least_visible(const Method *method) {
+    double least = F16_STEP;
+    for (int i = 0; i < method->axes.count; i++)
+        least *= longest_row(transforms_for(method->axes.along[i].outputs).output, 1);
+    return least;
+}
+
+/* There, in the simulator, the steps of f16 add an error about as large as the usual one. */
+double least_sound_sum(const Task *task, const Method *method) {
+    double least = F16_STEP * (task->node.dtype == DTYPE_BF16 ? 0x1p8 : 0x1p9);
+    for (int i = 0; i < method->axes.count; i++) {
+        Transforms matrices = transforms_for(method->axes.along[i].outputs);
+        least *= longest_row(matrices.input, 2) * longest_row(matrices.output, 2);
+    }
+    return least;
+}
+
+const Expr *bias_of(Context *cx, const Task *task) {
+    const Expr *raw = expr_raw(cx, 0);
+    const Expr *bias = NULL;
+    ExprList exprs = node_exprs(cx, &task->node);
+    FOR_EACH (expr, exprs) {
+        const Access *added = (*expr)->kind == EXPR_ADD ? (*expr)->args[1]->access : NULL;
+        if (added && (*expr)->args[0] == raw && added->tensor->role == TENSOR_WEIGHT &&
+            access_vars(added) == var_set(task->channel))
+            bias = (*expr)->args[1];
+    }
+    return bias;
+}
+
+const Expr *kept_from_zero(Context *cx, const Expr *value, const Expr *scale,
+                           const Method *method) {
+    const Expr *zero = expr_const(cx, 0), *least = expr_const(cx, least_visible(method));
+    const Expr *product = times(cx, value, scale);
+    return expr_select(cx, expr_binary(cx, EXPR_LESS, expr_unary(cx, EXPR_ABS, product), least),
+                       expr_select(cx, expr_binary(cx, EXPR_EQUAL, value, zero), zero, least),
+                       product);
+}
+
+/* Nothing is lost that a direct layer would not round away too, beside its bias or at the end of
+ * its dtype's range. An audit adds up the taps first, which makes their sum look larger. */
+const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,
+                               const Expr *bound) {
+    const Node *node = &task->node;
+    const Expr *least = scaled(cx, bound, least_sound_sum(task, method));
+    const Expr *bias = bias_of(cx, task);
+    const Expr *cover =
+        expr_const(cx, node->dtype == DTYPE_F16 ? LEAST_NORMAL_F16 : LEAST_NORMAL_F32);
+    if (bias)
+        cover = expr_binary(cx, EXPR_MAX, expr_unary(cx, EXPR_ABS, bias), cover);
+    return expr_select(cx, expr_binary(cx, EXPR_LESS, cover, least),
+                       scaled(cx, least, sqrt(count_points(node, tap_vars(node)))),
+                       expr_const(cx, 0));
+}
+
+/* Its free variables are the positions of the product's input. It sums over the rest. */
+Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
+    Context *cx = plan->cx;
+    Tensor *input = product->node.operands[CONTRACT_INPUT]->tensor;
+    Shape positions = shape_without(&input->shape, "Cg");
+    Task *audit = task_new(plan, NODE_WINDOW, &positions, product);
+    Node *node = &audit->node;
+    int group = shape_find(&input->shape, 'g');
+    const Shape *table = &scaling->shares->shape;
+    const Index *index[MAX_AXES] = {0};
+    for (int var = 0; var < positions.rank; var++)
+        index[shape_find(&input->shape, positions.axes[var])] = index_var(cx, var);
+    if (group >= 0)
+        index[group] = node_add_var(&plan->graph, node, 'g', input->shape.size[group]);
+    const Index *filter = node_add_var(&plan->graph, node, 'o', table->size[0]);
+    const Index *channel = node_add_var(&plan->graph, node, 'i', table->size[1]);
+    index[shape_find(&input->shape, 'C')] = channel;
+    const Access *reads[] = {[AUDIT_INPUT] = access_at(cx, input, index),
+                             [AUDIT_SHARE] =
+                                 access_at(cx, scaling->shares, (const Index *[]){filter, channel}),
+                             [AUDIT_LEAST] = access_at(cx, scaling->least, &filter)};
+    for (; node->term_count < COUNT_OF(reads); node->term_count++)
+        node->terms[node->term_count] = expr_load(cx, reads[node->term_count], 0);
+    audit->winograd.part = WINOGRAD_AUDIT;
+    audit->winograd.check = plan->graph.checks.count;
+    PUSH(cx, plan->graph.checks, (Check){node->origin, SP_CHECK_DIGITS, 0});
+    task_refresh(plan, audit);
+    return audit;
+}

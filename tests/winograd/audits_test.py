@@ -1,0 +1,89 @@
+"""Values far below their bound keep their digits, or raise the alarm. No others raise it."""
+
+from harness import main
+from layers import HOPPER, picture, residual_block
+from runs import FILES, Runs, error, scaled
+
+NORM = "{name: n, op: rms_norm}"
+EXACT = ["--dtype=f32", "--conv=direct"]
+TF32 = ["--dtype=f32", "--tf32"]
+AREA = 7 * 9
+
+
+def with_scaled(given, key, factor_at):
+    return given | {key: scaled(given[key], factor_at)}
+
+
+def without_biases(given):
+    return {k: scaled(x, lambda _: 0) if k.endswith("bias") else x for k, x in given.items()}
+
+
+class Audits(Runs):
+    def test_an_input_far_below_eps_keeps_its_digits(self):
+        """The powers lie on both sides of each method's alarm. At the last, f16 has only zeros."""
+        for keys, flags, most in (
+            ("bias: false", ["--conv=4x4"], 7e-3),
+            ("bias: false", ["--conv=1x2", *TF32], 8e-4),
+            ("bias: false, stride: 2", ["--conv=winograd", *TF32], 8e-4),
+        ):
+            given, alarms = self.invent(picture(NORM, "silu", keys=keys)), []
+            for power in 26, 28, 30, 32, 34, 36, 90:
+                small = with_scaled(given, "x", lambda _, power=power: 2.0**-power)
+                result, again = self.attempt(small, *flags)
+                self.assertLess(error(result, self.run_on(small, *EXACT)), most, (flags, power))
+                alarms.append(again)
+            self.assertEqual(alarms, sorted(alarms))
+            self.assertEqual((alarms[0], alarms[-1]), (False, True))
+
+    def test_one_filter_may_be_dwarfed_by_its_weight_for_a_dead_channel(self):
+        given = with_scaled(self.invent(picture(NORM)), "x", lambda i: i >= AREA)
+        given = with_scaled(given, "it.weight", lambda i: 1e12 if i == 5 * 16 * 9 else 1)
+        result, again = self.attempt(given, "--conv=4x4")
+        self.assertTrue(again)
+        filter_ = slice(5 * AREA, 6 * AREA)
+        self.assertLess(error(result[filter_], self.run_on(given, *EXACT)[filter_]), 7e-3)
+
+    def test_all_ranks_hear_of_small_values_in_one_ranks_last_frames(self):
+        given = without_biases(self.invent(residual_block(8, 9, 4, 5)))
+        given = with_scaled(given, "x", lambda i: 1e-20 if i // 20 % 9 > 2 and i % 20 > 9 else 1)
+        wanted = self.run_on(given, "--conv=direct")
+        for flags in ["--chunk-dim=H", HOPPER], ["--chunk-dim=H", "--whole", "--shard-weights"]:
+            result, again = self.attempt(given, "--conv=4x1x4", "--ranks=2", *flags)
+            self.assertTrue(again and result == wanted, flags)
+
+    def test_check_fails_as_the_generated_code_would(self):
+        given = with_scaled(self.invent(picture(NORM)), "x", lambda _: 1e-20)
+        self.run_on(given, "--conv=direct")
+        words = ["check", "model.yaml", "--on=sim", *FILES, "--reference=result", "--conv=4x4"]
+        self.refused(*words, status=3, saying="the conv2d 'it' got values .* --conv direct")
+
+    def test_zeros_lose_nothing(self):
+        given = self.invent(picture(NORM, "relu"))
+        self.assertFalse(any(self.run_on(with_scaled(given, "x", lambda _: 0), "--conv=4x4")))
+        # The first filter reads only a channel that the ReLU always clears.
+        given["x"] = given["x"].changed(range(AREA), lambda value: -abs(value))
+        given["n.weight"] = given["n.weight"].changed([0], abs)
+        given = with_scaled(given, "it.weight", lambda i: i < 9 or i >= 16 * 9)
+        self.assertFalse(any(self.run_on(given, "--conv=4x4")[:AREA]))
+
+    def test_a_bias_hides_small_sums(self):
+        given = with_scaled(self.invent(picture(NORM, keys="bias: true")), "x", lambda _: 1e-20)
+        self.assertLess(error(self.run_on(given, "--conv=4x4"), self.run_on(given, *EXACT)), 4e-3)
+
+    def test_f16_itself_ends_sooner(self):
+        given = with_scaled(self.invent(picture(NORM)), "x", lambda _: 2.0**-23)
+        given = with_scaled(given, "x", lambda i: i % 9 == 0)
+        self.write("model.yaml", picture("{name: n, op: rms_norm, eps: 1}"))
+        self.run_on(given, "--conv=1x2", "--dtype=f16")
+
+    def test_a_line_is_judged_whole(self):
+        """It is longer than a block takes, and starts and ends with small values."""
+        spec = picture(NORM, channels=8, keys="bias: false, stride: 2").replace("7, 9]", "1, 1030]")
+        given = self.invent(spec)
+        given = with_scaled(given, "x", lambda i: 1 if 600 < i % 1030 < 1000 else 1e-20)
+        self.assertIn("audit", self.ops("--conv=winograd", *TF32))
+        self.run_on(given, "--conv=winograd", *TF32)
+
+
+if __name__ == "__main__":
+    main()
