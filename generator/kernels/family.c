@@ -71,6 +71,11 @@ const Family *choose_family(Plan *plan, Task *task) {
     return task->family;
 }
 
+void reconsider_family(Plan *plan, Task *task) {
+    choose_family(plan, task);
+    task->family = next_family(plan, task, 0);
+}
+
 void tile_task(Plan *plan, Task *task) {
     while (!choose_family(plan, task)->tile(plan, task))
         task->family = next_family(plan, task, number_of(task->family) + 1);

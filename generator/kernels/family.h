@@ -114,6 +114,9 @@ struct Tuning {
 /* Gives the task a family, unless it has one. The first choice stands until tiling. */
 const Family *choose_family(Plan *plan, Task *task);
 
+/* For a task that has changed its shape. It keeps the name that tuning tables know it by. */
+void reconsider_family(Plan *plan, Task *task);
+
 void tile_task(Plan *plan, Task *task);
 void tile_tasks(Plan *plan);
 

@@ -102,9 +102,7 @@ static void spread(Plan *plan, Task *task, int axis) {
     node->store_count = 1;
     node->stores[0] = (Store){access_identity(cx, terms), expr_raw(cx, 0)};
     task_refresh(plan, task);
-    if (shape.size[task->channel] > NARROWEST_TILE)
-        task->family = NULL; /* another may take it now */
-    choose_family(plan, task);
+    reconsider_family(plan, task);
     plan_append(plan, task);
     plan_append(plan, window);
 }

@@ -1,10 +1,12 @@
 #include "kernels/contract_wgmma/contract_wgmma.h"
 
-/* With very few output channels, most of a product would be padding. */
+/* With very few output channels, most of a product would be padding. A spread layer's sums are
+ * short and stored in f32, so it gains even so, once mma.sync would need a second tile. */
 static bool fills_products(const Plan *plan, const Task *task) {
     const Node *node = &task->node;
+    int too_few = task->narrow.spread ? VECTOR_WIDTH : COLUMN_BLOCK / 2;
     return node->kind == NODE_CONTRACT && takes_wgmma(plan, task) &&
-           node->vars[task->channel].size > COLUMN_BLOCK / 2 &&
+           node->vars[task->channel].size > too_few &&
            (task_row_vars(task) & ~access_vars(node->operands[CONTRACT_WEIGHT]));
 }
 

@@ -4,8 +4,9 @@
 
 enum {
     THREADS = 256,
-    BLOCKS_PER_SM = 2, /* so that one loads while the other waits at a barrier */
-    MAX_ROW_VECTORS = 4,
+    BLOCKS_PER_SM = 2,        /* so that one loads while the other waits at a barrier */
+    MAX_ROW_VECTORS = 4,      /* of a thread, as in a map, whose sums must keep their order */
+    MAX_GATHERED_VECTORS = 3, /* four, with a residual and two results, would spill */
     MAX_COLUMNS = 512,        /* unless a row is summed */
     MAX_RAW_BYTES = 96 << 10, /* every architecture has them */
     MAX_SHARED_BETWEEN = 112 << 10
@@ -26,7 +27,8 @@ static Tiling shape_rows(const Task *task, bool summed) {
     int64_t parts = summed ? 1 : ceil_div(channels, MAX_COLUMNS);
     int64_t vectors = ceil_div(channels, parts * VECTOR_WIDTH);
     Tiling tiling = {.blocks_per_sm = BLOCKS_PER_SM};
-    tiling.row_threads = (int)min64(power_of_two_above(ceil_div(vectors, MAX_ROW_VECTORS)), WARP);
+    int most = gathers(task) ? MAX_GATHERED_VECTORS : MAX_ROW_VECTORS;
+    tiling.row_threads = (int)min64(power_of_two_above(ceil_div(vectors, most)), WARP);
     tiling.row_vectors = (int)ceil_div(vectors, tiling.row_threads);
     tiling.tile[task->channel] = tiling.row_threads * tiling.row_vectors * VECTOR_WIDTH;
     return tiling;
