@@ -4,6 +4,13 @@ bool has_plain_taps(const Task *task) {
     return task->node.kind == NODE_CONTRACT && (task->node.wasted == 0 || task->narrow.spread);
 }
 
+bool is_padded_time(const Task *task, int tap) {
+    const Access *input = task->node.operands[CONTRACT_INPUT];
+    int axis = shape_find(&input->tensor->shape, 'T');
+    return tap >= 0 && axis >= 0 && index_uses(input->index[axis], tap) &&
+           input->index[axis]->guarded;
+}
+
 static bool meets_data(const Index *const *indexes, int count, Span *vars, int tap, int64_t value) {
     vars[tap] = (Span){value, value + 1};
     for (int i = 0; i < count; i++)

@@ -8,6 +8,9 @@
  * convolution do not. */
 bool has_plain_taps(const Task *task);
 
+/* Whether a tap runs along T, and meets zeros at an end. */
+bool is_padded_time(const Task *task, int tap);
+
 /* The values of a tap, less those at both ends that meet only padding while each variable v stays
  * in vars[v]. One is always left. */
 Span live_taps(const Task *task, int tap, const Span *vars);

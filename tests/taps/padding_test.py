@@ -75,6 +75,18 @@ class Padding(Case):
         for flags in ([HOPPER, "--dtype=bf16"], [AMPERE, "--dtype=f32"]):
             self.assert_taps(1 + 2 + 3 + 3, 4, (2, 0), *flags, top=top, ranks=2)
 
+    def test_winograds_products_skip_too(self):
+        """A frame of zeros stays one after the norm, and gives products of 0."""
+        x = noise([3, 1, 4, 4, CHANNELS], "x")
+        padded = Tensor([5, *x.shape[1:]], [0.0] * (2 * 16 * CHANNELS) + x.values)
+        flags = [HOPPER, "--dtype=bf16", "--conv=1x4x4"]
+        (got, flops, _), (full, all_flops, _) = (
+            self.run_on(spec.replace("layers: [", "layers: [{name: n, op: rms_norm}, "), x, flags)
+            for spec, x in ((clip(3, [2, 0], STREAM, 4), x), (clip(5, 0, "", 4), padded))
+        )
+        self.assertEqual(flops * 9, all_flops * (1 + 2 + 3))
+        self.assertLess(math.dist(got, full), 2e-3 * math.hypot(*full))
+
     def test_a_rank_at_the_edge_skips(self):
         top = "parallel: {chunk_dim: T}"
         self.assert_taps(2 + 3 + 2, 3, (1, 1), HOPPER, "--dtype=bf16", top=top, ranks=4)

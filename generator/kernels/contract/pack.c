@@ -3,6 +3,7 @@
  * The order is: taps outside the patch, then channels 32 bytes at a time, then taps in the patch.
  * It follows from the layer alone, so every tiling of every mesh gives the same bits. */
 #include "kernels/contract/contract.h"
+#include "plan/taps.h"
 
 enum {
     MAX_PATCH_TAPS = 9,   /* their weights share a stage with the patch */
@@ -15,9 +16,18 @@ static bool suits_patch(const Slide *slide, int64_t taps) {
            (slide->stride == 1 || (slide->stride <= MAX_PATCH_STRIDE && slide->dilation == 1));
 }
 
+/* Winograd's tiles may leave only the tap in time. A chunk has too few frames to share many, and
+ * outside the patch a clip's first launches can skip it. */
+static bool has_only_time(const Task *task) {
+    return task->winograd.axes.count == MAX_TILED_AXES &&
+           is_padded_time(task, first_var(tap_vars(&task->node)));
+}
+
 /* Trimmed taps count, or the order of the sum would follow the length of the input. */
 static Vars choose_patch_taps(const Task *task) {
     const Node *node = &task->node;
+    if (has_only_time(task))
+        return 0;
     Vars chosen = 0;
     int64_t taps = 1;
     int64_t reach = 0;

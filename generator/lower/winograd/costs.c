@@ -114,16 +114,16 @@ static double contraction_time(Sizes sizes, int factor_bytes, int result_bytes) 
 }
 
 /* Of the products that full chunks would take, which matters in a short clip. A stream's first tile
- * may be mostly empty. A direct layer skips the taps that meet padding in time, but among many
- * ranks its frames seldom get the launches of their own that this takes. */
+ * may be mostly empty. Taps that meet padding in time are skipped unless they are in the patch,
+ * but among many ranks frames seldom get the launches of their own that this takes. */
 static double share_made(const Plan *plan, const Task *task, const TiledAxes *axes, int ranks) {
     const TiledAxis *streamed = tiled_along(axes, task->stream.var);
     if (streamed)
         return (double)(tile_count(*streamed) * streamed->outputs) / (double)streamed->size;
     Vars taps = tap_vars(&task->node);
-    bool skips = !axes->count && ranks == 1 && __builtin_popcount(taps) == 3;
+    bool skips = axes->count != 1 && ranks == 1 && __builtin_popcount(taps) == 3;
     int var = skips ? task->slides[first_var(taps)].var : -1;
-    if (var < 0)
+    if (var < 0 || tiled_along(axes, var))
         return 1;
     Span vars[MAX_VARS];
     task_ranges(plan, task, vars);
