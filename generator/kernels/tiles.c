@@ -87,13 +87,27 @@ int plane_pitch(int rows, int planes) {
     return rows + (int)floor_mod(8 / planes - rows, 8);
 }
 
+/* As a first frame is, which the other positions do not load. */
+static bool is_guarded_to_one_position(const Node *node, const Access *read) {
+    Span vars[MAX_VARS];
+    node_ranges(node, vars);
+    for (int axis = 0; axis < read->tensor->shape.rank; axis++) {
+        const Index *index = read->index[axis];
+        if (index->guarded && count_values(node, index->vars) > 1 &&
+            span_length(index_range(index, vars)) == 1)
+            return true;
+    }
+    return false;
+}
+
 int count_epilogue_loads(const Task *task) {
     int loads = 0;
     FOR_EACH (read, task->reads) {
         bool multiplied = *read == task->node.operands[0] || *read == task->node.operands[1];
         Vars vars = access_vars(*read);
         loads += !multiplied && has_var(vars, task->channel) &&
-                 has_var(vars, last_var(task_row_vars(task)));
+                 has_var(vars, last_var(task_row_vars(task))) &&
+                 !is_guarded_to_one_position(&task->node, *read);
     }
     return loads;
 }

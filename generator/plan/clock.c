@@ -33,6 +33,19 @@ const Clock *clock_times(const Plan *plan, const Clock *clock, int64_t factor) {
     return context_intern(plan->cx, faster, bytes);
 }
 
+const Clock *clock_in_steps(const Plan *plan, const Clock *clock, int64_t step, int64_t offset) {
+    size_t bytes = (size_t)(plan->rows + 1) * sizeof(int64_t);
+    Clock *slower = context_alloc(plan->cx, 1, sizeof(Clock) + bytes);
+    int64_t *ends = NEW_ARRAY(plan->cx, int64_t, plan->rows + 1);
+    for (int row = 0; row <= plan->rows; row++) {
+        slower->known[row] = clock->known[row] ? ceil_div(clock->known[row] + offset, step) : 0;
+        ends[row] = clock->ends[row] ? ceil_div(clock->ends[row] + offset, step) : 0;
+    }
+    slower->advance = clock->advance / step;
+    slower->ends = context_intern(plan->cx, ends, bytes);
+    return context_intern(plan->cx, slower, sizeof(Clock) + bytes);
+}
+
 const Clock *clock_of_first_call(const Plan *plan) {
     size_t bytes = (size_t)(plan->rows + 1) * sizeof(int64_t);
     Clock *clock = context_alloc(plan->cx, 1, sizeof(Clock) + bytes);

@@ -460,6 +460,9 @@ void keep_time_with(Plan *plan, Task *task,
                     const Buffer *source); /* whose axes are its variables */
 int clock_entries(const Plan *plan); /* of `known`. From one table to the next, a chunk is empty. */
 const Clock *clock_times(const Plan *plan, const Clock *clock, int64_t factor);
+
+/* Before batch_small_layers(): it counts the steps that have begun, the first at -offset. */
+const Clock *clock_in_steps(const Plan *plan, const Clock *clock, int64_t step, int64_t offset);
 const Clock *clock_of_first_call(const Plan *plan);
 int64_t longest_chunk(const Plan *plan, const Clock *clock);
 

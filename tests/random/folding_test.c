@@ -98,6 +98,36 @@ static void test_repeated_edges_are_padding(void **state) {
     assert_int_equal(passes_of_joining(*state, "x, x"), 1);
 }
 
+static int passes_after_doubling(Context *cx, const char *top, const char *window, int factor) {
+    Case c = {.spec =
+                  format(cx,
+                         "dtype: bf16\ninputs: {x: {axes: NTHWC, shape: [1, 5, 3, 2, 8]}}\n%s\n"
+                         "layers: [{name: before, op: conv2d, kernel_size: 1},\n"
+                         "  {name: first, op: slice, dim: T, stop: 1},\n"
+                         "  {op: slice, from: before, dim: T, start: 1},\n"
+                         "  {name: time, op: conv3d, out_channels: C * %d, %s},\n"
+                         "  {name: rest, op: depth_to_space, factor: {T: %d}, order: TC},\n"
+                         "  {op: concat, from: [first, rest], dim: T},\n"
+                         "  {name: it, op: conv3d, kernel_size: 3, padding: 1, causal: true}]\n",
+                         top, factor, window, factor)};
+    if (!context_try(cx, plan_and_rehearse, &c))
+        fail_msg("%s\n%s", c.spec, context_error(cx));
+    return c.other_launches;
+}
+
+/* A window that looks ahead would hold the first frame back. */
+static void test_a_first_frame_joins_the_product_of_the_others(void **state) {
+    static const char *const tops[] = {
+        "", "parallel: {ranks: 3, chunk_dim: T}", "stream: {axis: T, first: 1, step: 2}",
+        "stream: {axis: T, first: 3, step: 1}\nparallel: {ranks: [2, 2], chunk_dim: [H, W]}"};
+    const char *causal = "kernel_size: [3, 1, 1], causal: true";
+    const char *centred = "kernel_size: [3, 1, 1], padding: [1, 0, 0]";
+    for (int i = 0; i < COUNT_OF(tops); i++)
+        for (int factor = 2; factor <= 3; factor++)
+            assert_int_equal(passes_after_doubling(*state, tops[i], causal, factor),
+                             passes_after_doubling(*state, tops[i], centred, factor) - 1);
+}
+
 static void test_batch_norm_joins_its_convolution(void **state) {
     const char *layers =
         "{name: it, op: conv2d, kernel_size: 3, padding: 1}, {name: norm, op: batch_norm}, relu";
@@ -189,6 +219,7 @@ int main(void) {
         SPEC_TEST(test_other_windows_stay_as_they_are),
         SPEC_TEST(test_upsampling_through_f32_still_folds),
         SPEC_TEST(test_repeated_edges_are_padding),
+        SPEC_TEST(test_a_first_frame_joins_the_product_of_the_others),
         SPEC_TEST(test_batch_norm_joins_its_convolution),
         SPEC_TEST(test_a_narrow_convolution_reads_each_frame_once),
         SPEC_TEST(test_twelve_channels_are_spread_in_whole_vectors),

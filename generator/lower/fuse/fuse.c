@@ -19,8 +19,8 @@ void add_layers(Context *cx, Task *task, const Task *from) {
 }
 
 void fuse_tasks(Plan *plan) {
-    void (*const rounds[])(Plan *) = {reveal_views, inline_views, sink_maps, inline_maps,
-                                      merge_equal_maps};
+    void (*const rounds[])(Plan *) = {reveal_views, inline_views,     sink_maps,
+                                      inline_maps,  merge_equal_maps, fold_first_frames};
     for (int round = 0; round < COUNT_OF(rounds); round++) {
         rounds[round](plan);
         drop_dead_tasks(plan);

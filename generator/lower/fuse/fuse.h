@@ -1,5 +1,6 @@
 /* Fusion, in rounds: views go into their readers' indexes, maps into their producers' epilogues,
- * and the maps that remain into their readers. Last, what is computed twice is computed once.
+ * and the maps that remain into their readers. Last, what is computed twice is computed once,
+ * and a decoder's first frame joins the others without a copy of those.
  *
  * It sees only whole shapes, so values are rounded at the same points on every mesh. */
 #ifndef SPGEN_LOWER_FUSE_FUSE_H
@@ -16,6 +17,7 @@ void inline_views(Plan *plan);
 void sink_maps(Plan *plan);
 void inline_maps(Plan *plan);
 void merge_equal_maps(Plan *plan);
+void fold_first_frames(Plan *plan);
 
 /* fuse.c */
 bool is_unhinted_map(const Task *task);

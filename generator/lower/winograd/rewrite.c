@@ -27,18 +27,6 @@ static const Index *product_along(const Rewrite *rewrite, int i, const Index *gr
     return axes->count == 1 ? group : (i ? index_mod : index_div)(rewrite->cx, group, inner);
 }
 
-static const Clock *count_in_tiles(const Plan *plan, const Clock *positions, TiledAxis axis) {
-    size_t bytes = (size_t)(plan->rows + 1) * sizeof(int64_t);
-    Clock *clock = context_alloc(plan->cx, 1, sizeof(Clock) + bytes);
-    for (int row = 0; row <= plan->rows; row++) {
-        axis.size = positions->known[row];
-        clock->known[row] = axis.size ? tile_count(axis) : 0;
-    }
-    clock->advance = positions->advance / axis.outputs;
-    clock->ends = context_intern(plan->cx, clock->known, bytes);
-    return context_intern(plan->cx, clock, sizeof(Clock) + bytes);
-}
-
 static void mark(const Rewrite *rewrite, Task *task, WinogradPart part) {
     task->winograd.rivals = rewrite->layer->winograd.rivals;
     task->winograd.part = part;
@@ -248,7 +236,8 @@ Task *append_transformed(Plan *plan, Task *task, const Method *method, const Exp
         rewrite.matrices[i] = transforms_for(axis.outputs);
     }
     if (streamed)
-        rewrite.tile_clock = count_in_tiles(plan, task->stream.clock, *streamed);
+        rewrite.tile_clock =
+            clock_in_steps(plan, task->stream.clock, streamed->outputs, streamed->offset);
     Task *input = add_input_transform(&rewrite);
     Task *product = add_product(&rewrite, task_result(plan, input)->tensor, weight_scale);
     plan_append(plan, input);
