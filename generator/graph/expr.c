@@ -177,6 +177,7 @@ const char *expr_name(ExprKind kind) {
                                         [EXPR_RSQRT] = "rsqrt",
                                         [EXPR_SIGMOID] = "sigmoid",
                                         [EXPR_FITTING_POWER] = "fitting_power",
+                                        [EXPR_KEEP_FROM_ZERO] = "keep_from_zero",
                                         [EXPR_ADD] = "add",
                                         [EXPR_SUB] = "sub",
                                         [EXPR_MUL] = "mul",

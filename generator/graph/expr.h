@@ -64,6 +64,7 @@ typedef enum {
     EXPR_ATAN2,
     EXPR_MIN,
     EXPR_MAX,
+    EXPR_KEEP_FROM_ZERO, /* x, but at least y in size unless it is 0 */
     EXPR_LESS,
     EXPR_EQUAL,
     EXPR_CHECK_WHOLE, /* x; but check number `raw` of the graph fails unless |x| < y */

@@ -228,6 +228,7 @@ static Form form_of(const Scope *scope, ExprKind kind) {
         [EXPR_DIV] = {"$X / $Y", NULL, 2},
         [EXPR_MIN] = {"sp_min_nan($x, $y)", "sp_min_f64($x, $y)", 0},
         [EXPR_MAX] = {"sp_max_nan($x, $y)", "sp_max_f64($x, $y)", 0},
+        [EXPR_KEEP_FROM_ZERO] = {"sp_keep_from_zero($x, $y)", NULL, 0},
         [EXPR_LESS] = {"(float)($x < $y)", "(double)($x < $y)", 0},
         [EXPR_EQUAL] = {"(float)($x == $y)", "(double)($x == $y)", 0},
         [EXPR_SELECT] = {"($x ? $y : $z)", NULL, 0},

@@ -32,14 +32,21 @@ int64_t grain_of(const Task *task, int var) {
     return var == task->channel ? VECTOR_WIDTH : 1;
 }
 
+static bool stores_whole_rows(const Plan *plan, const Task *task) {
+    for (int i = 0; i < task->node.store_count; i++)
+        if (buffer_of(plan, task->node.stores[i].access->tensor)->packing.whole_rows)
+            return true;
+    return false;
+}
+
 bool can_cut(Site site, int var) {
     const Task *task = site.task;
     if (!task_may_cut(task, var) || !has_room_for_parts(site.plan, task, var))
         return false;
     if (task->node.kind == NODE_ATTEND) /* a score takes a whole head */
         return var != task->channel && var != depth_var(&task->node);
-    return var != task->channel || (!task_has_row_sum(site.plan->cx, task) &&
-                                    !task_result(site.plan, task)->packing.whole_rows);
+    return var != task->channel ||
+           (!task_has_row_sum(site.plan->cx, task) && !stores_whole_rows(site.plan, task));
 }
 
 static bool cut_afresh(Site site, int var, int64_t multiple_of) {

@@ -173,6 +173,16 @@ static double delivered_price(const Fitter *fitter, const Task *task, const Regi
     return work_price(plan, task, work) + haul_price(plan, &haul);
 }
 
+/* A rank owns one box, which the phases of a folded upsampling would not make: they interleave. */
+static bool makes_boxes(Plan *plan, const Task *task, const Region *work) {
+    const Access *store = task->node.stores[0].access;
+    Region made = access_region(plan, task, work, store, false);
+    for (int axis = 0; axis < store->tensor->shape.rank; axis++)
+        if (made.along[axis]->width > 1)
+            return false;
+    return true;
+}
+
 /* Few tokens take as long as reading the weight, so they are split by its columns. */
 static bool split_if_faster(const Fitter *fitter, Site site) {
     Plan *plan = site.plan;
@@ -187,6 +197,8 @@ static bool split_if_faster(const Fitter *fitter, Site site) {
         Region work = task->place.work;
         work.along[var] = cut_balanced(plan->cx, site.mesh_axis, plan->mesh[site.mesh_axis],
                                        task->node.vars[var].size, grain_of(task, var));
+        if (!makes_boxes(plan, task, &work))
+            continue;
         double seconds = delivered_price(fitter, task, &work);
         best = seconds < least ? work : best;
         least = seconds < least ? seconds : least;

@@ -93,7 +93,7 @@ struct Buffer {
         bool endless;       /* it grows for as long as the stream does */
     } stream;
 
-    struct {             /* pack_weights() */
+    struct {             /* pack_weights(); for what is audited, transform_convolutions() */
         bool whole_rows; /* a rank that touches any of a row of channels touches all of it */
     } packing;
 
@@ -181,8 +181,9 @@ struct Task {
         WinogradPart part;
         Scheme scheme;
         TiledAxes axes;
-        Task *audit; /* of a product; it joins the others in place_audits() */
-        int check;   /* of an audit: its number among the graph's */
+        Task *audit;       /* of a product; it joins the others in place_audits() */
+        int check;         /* of an audit: its number among the graph's */
+        double least_peak; /* likewise: what a tile must reach, unless it is all 0 */
 
         /* join_transforms(). A pass between two products does what its halves would, one after the
          * other. Its own node only says what it reads and writes. */

@@ -31,13 +31,15 @@ static int64_t operand_bytes(const Plan *plan, const Step *step, const Access *a
     return min64(whole, before + after);
 }
 
-/* Of usual data, an audit takes the first rows of each line, and nothing else to speak of. */
+/* Of usual data, an audit takes at most the first rows of each line, and a vector of each tile. */
 static int64_t bytes_glanced_at(const Task *audit, const Access *read, const Span *vars) {
-    int64_t bytes = AUDIT_GLANCE * span_length(vars[depth_var(&audit->node)]) *
-                    dtype_bytes(read->tensor->dtype);
-    FOR_EACH_VAR (var, free_vars(&audit->node))
-        bytes *= ceil_div(span_length(vars[var]), audit->tiling.tile[var]);
-    return bytes;
+    int64_t of_lines = AUDIT_GLANCE * span_length(vars[depth_var(&audit->node)]);
+    int64_t of_tiles = VECTOR_WIDTH;
+    FOR_EACH_VAR (var, free_vars(&audit->node)) {
+        of_lines *= ceil_div(span_length(vars[var]), audit->tiling.tile[var]);
+        of_tiles *= span_length(vars[var]);
+    }
+    return (of_lines + of_tiles) * dtype_bytes(read->tensor->dtype);
 }
 
 /* A look-up touches no more of its table than it picks. */

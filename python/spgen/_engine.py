@@ -11,7 +11,7 @@ from torch import Tensor
 
 from spgen import _abi, _shares
 from spgen._device import LOCK
-from spgen._errors import DigitsError
+from spgen._errors import OwnDigitsError
 from spgen._ledger import Ledger
 from spgen._loan import Forms, Loan
 from spgen._outline import Outline, Source, outline_of
@@ -120,9 +120,7 @@ class Engine:
         """The second pass starts outside the handler, whose error holds the first one's memory."""
         try:
             return self._perform(turn, "a forward pass", request, loan, prepare)
-        except DigitsError as error:
-            if not turn.may_wait:  # so it is an earlier call's
-                raise
+        except OwnDigitsError as error:
             cause = str(error).partition(";")[0]
         work = self._perform(turn, "a forward pass", request._replace(conv="direct"), loan, prepare)
         warnings.warn(f"{cause}, so the call ran again with conv='direct'", stacklevel=2)

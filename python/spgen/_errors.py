@@ -16,3 +16,7 @@ class OutOfRangeError(ArgumentError, IndexError):
 
 class DigitsError(ArgumentError):
     """A convolution got values too small for the f16 in which Winograd's method multiplies."""
+
+
+class OwnDigitsError(DigitsError):
+    """The same, of the very call that raises it, which may so be made again."""

@@ -71,7 +71,7 @@ class Plan:
         self._shares: dict[Port, list[int]] = {}
         for port in (port for port in self.ports if signature.ports[port.place].sharded):
             self._find_share(port)
-        self._checks_data = c.sp_program_check_count(self._program) > 0
+        self.checks_data = c.sp_program_check_count(self._program) > 0
         self.looks_ahead = bool(signature.looks_ahead)
         self.workspace_bytes = int(c.sp_program_workspace_bytes(self._program))
         self.device.make_room()
@@ -154,7 +154,7 @@ class Plan:
 
     def await_verdict(self) -> None:
         """Where kernels check the data, it waits, and raises what they found."""
-        if self._checks_data:
+        if self.checks_data:
             self._c.sp_comm_synchronize(self.ranks.comm, self.device.stream)
 
     def run(self, function: str, buffers: Buffers) -> dict[str, int]:

@@ -46,6 +46,7 @@ class Ranks:
         self.rank: int = 0 if group is None else dist.get_rank(group)
         self.comm = c_void_p()
         self.ballots = 0  # so far; all ranks count alike
+        self.may_hold_alarms = False  # of a call that nobody has waited for, or of a graph's replay
         self.only_thread: threading.Thread | None = None  # that may call, as it does so unchecked
         if self.size > 1:
             self._join(group)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from spgen import _abi
+from spgen._errors import DigitsError, OwnDigitsError
 from spgen._loan import Loan
 from spgen._memory import Block, Meter
 from spgen._outline import Port
@@ -54,10 +55,23 @@ class Work:
         return Values(samples, describe)
 
     def run(self, counts: Counter[str], may_wait: bool) -> None:
+        """Alarms of earlier calls are heard first, so that none passes for this one's."""
+        plan = self.lease.plan
+        if not may_wait:
+            plan.ranks.may_hold_alarms |= plan.checks_data
+            self._enqueue(counts)
+            return
+        if plan.ranks.may_hold_alarms:
+            plan.await_verdict()
+        try:
+            self._enqueue(counts)
+            plan.await_verdict()
+        except DigitsError as error:
+            raise OwnDigitsError(*error.args) from None
+
+    def _enqueue(self, counts: Counter[str]) -> None:
         for function, buffers in self.calls.items():
             counts.update(self.lease.plan.run(function, buffers))
-        if may_wait:
-            self.lease.plan.await_verdict()
 
 
 def _describe(port: Port) -> str:

@@ -73,9 +73,10 @@ class Forward(WithSmoother):
 
         unchecked = spgen.Model(NORMED_CONVOLUTION, module, conv="4x4", checks=False)
         unchecked(x.bfloat16())
-        with self.assertRaisesRegex(spgen.ArgumentError, "results of that call are NaN"):
-            unchecked((1e-20 * x).bfloat16())
-            unchecked(x.bfloat16())
+        for later in unchecked, model:
+            with self.assertRaisesRegex(spgen.ArgumentError, "results of that call are NaN"):
+                unchecked((1e-20 * x).bfloat16())
+                later(x.bfloat16())
 
     def test_winograd_follows_the_norms_weights(self):
         module = normed_convolution()

@@ -68,6 +68,23 @@ static void test_other_windows_stay_as_they_are(void **state) {
     assert_taps(*state, "3", "kernel_size: 3, padding: 1", 135, 9);
 }
 
+static void plan_on_a_slow_gpu(Context *cx, void *data) {
+    Memory reference = memory_create(load_spec(cx, data, false), 1);
+    interpret(&reference, PHASE_FORWARD);
+    Plan *plan = plan_build(load_spec(cx, data, false), &(PlanOptions){.target.gpu = "1e-7,1e3"});
+    rehearse(plan, &reference, 0);
+}
+
+/* Of all its variables, the phases would share the work out best. */
+static void test_repeated_work_is_not_split_by_phases(void **state) {
+    char spec[] = "inputs: {x: {axes: NHWC, shape: [1, 2, 3, 8]}}\n"
+                  "parallel: {ranks: 4, chunk_dim: C}\n"
+                  "layers: [{name: a, op: rms_norm}, {op: upsample, scale_factor: 2},\n"
+                  "  {name: it, op: conv2d, kernel_size: 3, padding: 1}, {op: softmax, dim: W}]\n";
+    if (!context_try(*state, plan_on_a_slow_gpu, spec))
+        fail_msg("%s", context_error(*state));
+}
+
 static void test_upsampling_through_f32_still_folds(void **state) {
     Case c = {.spec = "dtype: bf16\ninputs: {x: {axes: NHWC, shape: [1, 5, 3, 8]}}\n"
                       "layers: [{op: upsample, scale_factor: 2, dtype: f32},\n"
@@ -217,6 +234,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SPEC_TEST(test_upsampling_leaves_fewer_taps),
         SPEC_TEST(test_other_windows_stay_as_they_are),
+        SPEC_TEST(test_repeated_work_is_not_split_by_phases),
         SPEC_TEST(test_upsampling_through_f32_still_folds),
         SPEC_TEST(test_repeated_edges_are_padding),
         SPEC_TEST(test_a_first_frame_joins_the_product_of_the_others),

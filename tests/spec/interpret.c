@@ -160,6 +160,7 @@ static double apply(const Run *run, ExprKind kind, double x, double y, double z)
     case EXPR_TANH: return tanh(x);
     case EXPR_RSQRT: return 1 / sqrt(x);
     case EXPR_SIGMOID: return 1 / (1 + exp(-x));
+    case EXPR_KEEP_FROM_ZERO: return x; /* in f64 it would be the only rounding */
     case EXPR_FITTING_POWER: return exp2(-fmin(fmax(ceil(log2(fabs(x))), -126), 126));
     case EXPR_ADD: return x + y;
     case EXPR_SUB: return x - y;

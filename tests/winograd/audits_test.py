@@ -43,6 +43,25 @@ class Audits(Runs):
         filter_ = slice(5 * AREA, 6 * AREA)
         self.assertLess(error(result[filter_], self.run_on(given, *EXACT)[filter_]), 7e-3)
 
+    def test_a_part_of_a_line_may_be_too_small(self):
+        given = self.invent(picture(NORM, keys="bias: false").replace("7, 9]", "2, 20]"))
+        given = with_scaled(given, "x", lambda i: 1e-20 if i % 20 > 9 else 1)
+        self.assertTrue(self.attempt(given, "--conv=4x4")[1])
+
+    def test_small_values_keep_their_signs(self):
+        """Seven channels in eight are too small for f16, and their weights all have one sign."""
+        given = self.invent(picture("{name: n, op: rms_norm, eps: 1}", channels=64))
+        given["it.weight"] = given["it.weight"].changed(range(64 * 64 * 9), abs)
+        given = with_scaled(given, "x", lambda i: 2.0**-16 if i < 8 * AREA else 1e-20)
+        self.assertLess(error(self.run_on(given, "--conv=4x4"), self.run_on(given, *EXACT)), 7e-3)
+
+    def test_ranks_that_split_channels_judge_whole_sums(self):
+        given = self.invent(picture("{name: n, op: group_norm, num_groups: 2}", "silu"))
+        given["n.bias"] = given["n.bias"].changed(range(8, 16), lambda _: -30)
+        given["n.weight"] = given["n.weight"].changed(range(16), lambda _: 1.5)
+        for method in ["--conv=4x4"], ["--conv=winograd", *TF32]:
+            self.run_on(given, *method, "--ranks=2", "--chunk-dim=C")
+
     def test_all_ranks_hear_of_small_values_in_one_ranks_last_frames(self):
         given = without_biases(self.invent(residual_block(8, 9, 4, 5)))
         given = with_scaled(given, "x", lambda i: 1e-20 if i // 20 % 9 > 2 and i % 20 > 9 else 1)
@@ -70,6 +89,11 @@ class Audits(Runs):
         given = with_scaled(self.invent(picture(NORM, keys="bias: true")), "x", lambda _: 1e-20)
         self.assertLess(error(self.run_on(given, "--conv=4x4"), self.run_on(given, *EXACT)), 4e-3)
 
+    def test_f32_keeps_more_beside_a_bias(self):
+        given = with_scaled(self.invent(picture(NORM, keys="bias: true")), "x", lambda _: 1e-13)
+        given["it.bias"] = given["it.bias"].changed(range(16), lambda _: 1e-5)
+        self.assertTrue(self.attempt(given, "--conv=1x2", *TF32)[1])
+
     def test_f16_itself_ends_sooner(self):
         given = with_scaled(self.invent(picture(NORM)), "x", lambda _: 2.0**-23)
         given = with_scaled(given, "x", lambda i: i % 9 == 0)
@@ -77,10 +101,10 @@ class Audits(Runs):
         self.run_on(given, "--conv=1x2", "--dtype=f16")
 
     def test_a_line_is_judged_whole(self):
-        """It is longer than a block takes, and starts and ends with small values."""
+        """A filter's only channel is small at both ends of a line too long for one block."""
         spec = picture(NORM, channels=8, keys="bias: false, stride: 2").replace("7, 9]", "1, 1030]")
-        given = self.invent(spec)
-        given = with_scaled(given, "x", lambda i: 1 if 600 < i % 1030 < 1000 else 1e-20)
+        given = with_scaled(self.invent(spec), "it.weight", lambda i: i < 9 or i >= 8 * 9)
+        given = with_scaled(given, "x", lambda i: 1 if 600 < i < 1000 or i >= 1030 else 1e-20)
         self.assertIn("audit", self.ops("--conv=winograd", *TF32))
         self.run_on(given, "--conv=winograd", *TF32)
 

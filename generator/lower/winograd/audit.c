@@ -17,7 +17,7 @@ static double least_visible(const Method *method) {
 }
 
 /* There, in the simulator, the steps of f16 add an error about as large as the usual one. */
-double least_sound_sum(const Task *task, const Method *method) {
+static double least_sound_sum(const Task *task, const Method *method) {
     double least = F16_STEP * (task->node.dtype == DTYPE_BF16 ? 0x1p8 : 0x1p9);
     for (int i = 0; i < method->axes.count; i++) {
         Transforms matrices = transforms_for(method->axes.along[i].outputs);
@@ -39,17 +39,19 @@ const Expr *bias_of(Context *cx, const Task *task) {
     return bias;
 }
 
-const Expr *kept_from_zero(Context *cx, const Expr *value, const Expr *scale,
-                           const Method *method) {
-    const Expr *zero = expr_const(cx, 0), *least = expr_const(cx, least_visible(method));
-    const Expr *product = times(cx, value, scale);
-    return expr_select(cx, expr_binary(cx, EXPR_LESS, expr_unary(cx, EXPR_ABS, product), least),
-                       expr_select(cx, expr_binary(cx, EXPR_EQUAL, value, zero), zero, least),
-                       product);
+const Expr *kept_from_zero(Context *cx, const Expr *value, const Method *method) {
+    return expr_binary(cx, EXPR_KEEP_FROM_ZERO, value, expr_const(cx, least_visible(method)));
+}
+
+/* A sum of values with random signs is about a root of their number smaller than its bound. */
+double least_sound_peak(const Task *task, const Method *method) {
+    return least_sound_sum(task, method) *
+           sqrt(count_points(&task->node, summed_vars(&task->node)));
 }
 
 /* Nothing is lost that a direct layer would not round away too, beside its bias or at the end of
- * its dtype's range. An audit adds up the taps first, which makes their sum look larger. */
+ * its dtype's range. Beside a bias, f32 keeps 13 more bits than TF32's products have. An audit adds
+ * up the taps first, which makes their sum look larger. */
 const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,
                                const Expr *bound) {
     const Node *node = &task->node;
@@ -58,13 +60,16 @@ const Expr *least_sound_result(Context *cx, const Task *task, const Method *meth
     const Expr *cover =
         expr_const(cx, node->dtype == DTYPE_F16 ? LEAST_NORMAL_F16 : LEAST_NORMAL_F32);
     if (bias)
-        cover = expr_binary(cx, EXPR_MAX, expr_unary(cx, EXPR_ABS, bias), cover);
+        cover = expr_binary(cx, EXPR_MAX,
+                            scaled(cx, expr_unary(cx, EXPR_ABS, bias), node->tf32 ? 0x1p-13 : 1),
+                            cover);
     return expr_select(cx, expr_binary(cx, EXPR_LESS, cover, least),
                        scaled(cx, least, sqrt(count_points(node, tap_vars(node)))),
                        expr_const(cx, 0));
 }
 
-/* Its free variables are the positions of the product's input. It sums over the rest. */
+/* Its free variables are the positions of the product's input. It sums over the rest, so no rank
+ * may have only some channels. */
 Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
     Context *cx = plan->cx;
     Tensor *input = product->node.operands[CONTRACT_INPUT]->tensor;
@@ -87,7 +92,9 @@ Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
                              [AUDIT_LEAST] = access_at(cx, scaling->least, &filter)};
     for (; node->term_count < COUNT_OF(reads); node->term_count++)
         node->terms[node->term_count] = expr_load(cx, reads[node->term_count], 0);
+    buffer_of(plan, input)->packing.whole_rows = true;
     audit->winograd.part = WINOGRAD_AUDIT;
+    audit->winograd.least_peak = scaling->least_peak;
     audit->winograd.check = plan->graph.checks.count;
     PUSH(cx, plan->graph.checks, (Check){node->origin, SP_CHECK_DIGITS, 0});
     task_refresh(plan, audit);

@@ -58,10 +58,10 @@ static Tensor *scaled_copy(Plan *plan, Scalings *known, const Task *task, const 
     Context *cx = plan->cx;
     Tensor *input = task->node.operands[CONTRACT_INPUT]->tensor;
     const Buffer *source = buffer_of(plan, input);
-    const Expr *value = expr_load(cx, access_identity(cx, input), 0);
-    scale = at_var(cx, scale, shape_find(&input->shape, 'C'));
-    value = method->factors == DTYPE_F16 ? kept_from_zero(cx, value, scale, method)
-                                         : times(cx, value, scale);
+    const Expr *value = times(cx, expr_load(cx, access_identity(cx, input), 0),
+                              at_var(cx, scale, shape_find(&input->shape, 'C')));
+    if (method->factors == DTYPE_F16)
+        value = kept_from_zero(cx, value, method);
     const int64_t key[] = {(intptr_t)value, method->input};
     Task **copy = RECALL(cx, known->copies, key, sizeof key);
     if (!*copy) {
@@ -141,7 +141,8 @@ Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *inpu
     Node *node = &task->node;
     Tensor *scaled = scaled_copy(plan, known, task, input_scale, method);
     const Expr *undone = fitting_power(cx, at_var(cx, input_scale, depth_var(node)));
-    Scaling scaling = {.shares = add_shares(plan, task, undone)};
+    Scaling scaling = {.shares = add_shares(plan, task, undone),
+                       .least_peak = least_sound_peak(task, method)};
     const Expr *output_scale = add_output_scale(plan, task, method, &scaling);
     node->operands[CONTRACT_INPUT] = access_retarget(cx, node->operands[CONTRACT_INPUT], scaled);
     replace_raw(plan, task, times(cx, expr_raw(cx, 0), output_scale));

@@ -15,7 +15,7 @@ static const double WORTH_A_REWRITE = 0.9;
 /* And `spgen tune` tries those that it puts below this. */
 static const double WORTH_COMPARING = 1.1;
 
-/* Usual sums must lie this far above those at which an audit raises the alarm. */
+/* Usual values must lie this far above those at which an audit raises the alarm. */
 static const double LEAST_MARGIN = 0x1p9;
 
 typedef struct {
@@ -106,9 +106,8 @@ static bool has_eleven_bits(const Node *node) {
  * factors. That one raises their errors by the root of 5 / 3. */
 static bool is_accurate(const Menu *menu, const Method *method) {
     const Node *node = &menu->task->node;
-    double terms = count_points(node, summed_vars(node));
-    double usual_sum = SCALED_LIMIT / (menu->limit.slack * sqrt(terms));
-    bool in_range = usual_sum >= LEAST_MARGIN * least_sound_sum(menu->task, method) &&
+    double usual = SCALED_LIMIT / menu->limit.slack;
+    bool in_range = usual >= LEAST_MARGIN * least_sound_peak(menu->task, method) &&
                     node->vars[depth_var(node)].size <= MAX_AUDITED_CHANNELS;
     return (in_range || method->factors == DTYPE_F32) &&
            (!has_eleven_bits(node) || tile_positions(&method->axes) <= 2);
@@ -169,15 +168,11 @@ static const char *method_name(Context *cx, const Method *method) {
     return !method ? "direct" : method->axes.count ? scheme_name(cx, method->scheme) : "f16";
 }
 
-/* Whether --conv allows it. NULL is the layer as it is.
- *
- * A tile spreads its rounding errors over all its outputs. Without a bias some of those may be 0,
- * as beside a black border, and a norm would then blow the errors up. */
+/* Whether --conv allows it. NULL is the layer as it is. */
 static bool is_allowed(const Menu *menu, const Method *method) {
     ConvOptions asked = menu->plan->options.conv;
     if (asked.method == CONV_AUTO)
-        return !method || (node_factors(&menu->task->node).on_tensor_cores &&
-                           (!method->axes.count || bias_of(menu->plan->cx, menu->task)));
+        return !method || node_factors(&menu->task->node).on_tensor_cores;
     if (!method)
         return false;
     return method->axes.count ? !asked.scheme.count || is_scheme(method->scheme, asked.scheme)
@@ -198,13 +193,17 @@ static double share_of_direct(const Menu *menu, const Method *method, Setting se
            method_time(menu->plan, menu->task, NULL, setting);
 }
 
-/* On one GPU a method must gain whatever its neighbours get. Otherwise they count as its like. */
+/* On one GPU a method must gain whatever its neighbours get. Otherwise they count as its like.
+ *
+ * A tile spreads its rounding errors over all its outputs. Without a bias some of those may be 0,
+ * as beside a black border, and a norm would then magnify the errors. So there it never gains. */
 static Bid make_bid(const Menu *menu, const Method *method, Sequel sequel) {
     Setting alone = {sequel, .ranks = 1};
     Setting steady = {sequel, .ranks = 1, .steady = true};
     Setting among_like = {sequel, .ranks = 1, .among_its_like = true};
     Setting among_many = {sequel, MANY_RANKS, .among_its_like = true};
-    Bid bid = {method, .alone = share_of_direct(menu, method, alone)};
+    bool bare = method && method->axes.count && !bias_of(menu->plan->cx, menu->task);
+    Bid bid = {method, .alone = bare ? INFINITY : share_of_direct(menu, method, alone)};
     bid.gains = bid.alone < 1 && share_of_direct(menu, method, steady) < WORTH_A_REWRITE &&
                 share_of_direct(menu, method, among_many) < 1;
     bid.cost = method_time(menu->plan, menu->task, method, among_like) +

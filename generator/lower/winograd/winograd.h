@@ -54,6 +54,7 @@ typedef struct {
     const Expr *weight; /* that the task is to be given; the raw result stands for it as it is */
     Tensor *shares;     /* for each filter and input channel, the sizes of their taps added up */
     Tensor *least;      /* for each filter, least_sound_result(); NULL if the factors are f32 */
+    double least_peak;  /* least_sound_peak() */
 } Scaling;
 
 /* The factor for each channel of the task's input, with variable 0 as the channel. */
@@ -68,14 +69,15 @@ Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *inpu
 const Expr *with_raw(Context *cx, const Expr *expr, const Expr *value);
 void replace_raw(Plan *plan, Task *task, const Expr *value);
 
-/* audit.c. In the units of scaled values: the least sum that keeps its digits. */
-double least_sound_sum(const Task *task, const Method *method);
+/* audit.c. In the units of scaled values: the least peak of a tile's inputs at which its sums
+ * keep their digits. */
+double least_sound_peak(const Task *task, const Method *method);
 
 /* What the task adds to its raw result for each channel, or NULL. */
 const Expr *bias_of(Context *cx, const Task *task);
 
-/* value * scale, but never so small that an audit would take it for 0, unless it is. */
-const Expr *kept_from_zero(Context *cx, const Expr *value, const Expr *scale, const Method *method);
+/* A scaled value, but never so small that an audit would take it for 0, unless it is. */
+const Expr *kept_from_zero(Context *cx, const Expr *value, const Method *method);
 
 /* What an audit asks of a filter whose shares add up to `bound`; 0 if it asks nothing. */
 const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,

@@ -200,6 +200,11 @@ SP_DEVICE float sp_fitting_power(float x) {
     return __uint_as_float((uint32_t)(254 - sp_most(sp_least(exponent, 253), 1)) << 23);
 }
 
+/* So that f16 does not round a small value to 0, which an audit could not tell from a true 0. */
+SP_DEVICE float sp_keep_from_zero(float x, float least) {
+    return x != 0 && fabsf(x) < least ? copysignf(least, x) : x;
+}
+
 /* Applies a matrix along the middle axis of from[lines][columns][pitch], which gives
  * to[lines][rows][pitch]. All but the values are constants, so the zeros cost nothing. */
 SP_DEVICE void sp_transform(float *to, const float *from, const float *matrix, int rows,
@@ -259,6 +264,10 @@ SP_DEVICE float sp_group_max(float value, int threads) {
 SP_DEFINE_FOLD_OVER_WARPS(sum)
 SP_DEFINE_FOLD_OVER_WARPS(max)
 #undef SP_DEFINE_FOLD_OVER_WARPS
+
+SP_DEVICE bool sp_any_in_block(bool holds, int threads, float *slots) {
+    return sp_max_over_warps(holds ? 1.0F : 0.0F, threads, slots) > 0;
+}
 
 /* With weights that are packed for wgmma, a lane has channels 8 (lane % 4) + c of a row, for the c
  * whose c % 32 is below 8. This is where such a channel lies among the row's sums. */

@@ -45,7 +45,8 @@ static sp_status explain(const sp_program *program, const sp_check *check, float
     if (check->kind == SP_CHECK_DIGITS)
         return sp_fail(SP_ERROR_DIGITS,
                        "%s: %s got values so far below its norm's bound that f16 would lose their "
-                       "digits; the results of that call are NaN. Use --conv direct for such data",
+                       "digits; the results of that call are NaN. For such data use "
+                       "--conv direct, or conv='direct' in Python",
                        name, check->layer);
     if (check->kind == SP_CHECK_INDEX)
         return sp_fail(SP_ERROR_INDEX,
