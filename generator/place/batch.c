@@ -100,8 +100,12 @@ static void find_early(const Batcher *batcher) {
 
 static bool widens(const Plan *plan, const Task *task) {
     int64_t elements = shape_elements(&task_result(plan, task)->tensor->shape);
+    TensorList sources = {0};
     FOR_EACH (read, task->reads)
-        elements -= is_streamed(plan, *read) ? shape_elements(&(*read)->tensor->shape) : 0;
+        if (is_streamed(plan, *read))
+            PUSH_ONCE(plan->cx, sources, (*read)->tensor);
+    FOR_EACH (source, sources)
+        elements -= shape_elements(&(*source)->shape);
     return elements > 0;
 }
 
