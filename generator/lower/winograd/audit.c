@@ -16,7 +16,8 @@ static double least_visible(const Method *method) {
     return least;
 }
 
-/* There, in the simulator, the steps of f16 add an error about as large as the usual one. */
+/* The size of a sum at which f16's smallest steps add about as much error as rounding does. The
+ * powers of two were fitted in the simulator. */
 static double least_sound_sum(const Task *task, const Method *method) {
     double least = F16_STEP * (task->node.dtype == DTYPE_BF16 ? 0x1p8 : 0x1p9);
     for (int i = 0; i < method->axes.count; i++) {
@@ -49,9 +50,10 @@ double least_sound_peak(const Task *task, const Method *method) {
            sqrt(count_points(&task->node, summed_vars(&task->node)));
 }
 
-/* Nothing is lost that a direct layer would not round away too, beside its bias or at the end of
- * its dtype's range. Beside a bias, f32 keeps 13 more bits than TF32's products have. An audit adds
- * up the taps first, which makes their sum look larger. */
+/* Nothing is asked where a direct layer would round the sums away too: beside a bias, or at the end
+ * of its dtype's range. f32 keeps 13 more bits beside a bias than TF32's products have.
+ *
+ * A share adds its taps up as if their signs agreed, so that much more is asked of it. */
 const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,
                                const Expr *bound) {
     const Node *node = &task->node;
