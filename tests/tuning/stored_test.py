@@ -66,7 +66,7 @@ class Stored(Case):
         kernels, warning = self.plan("stream", stored("stream"), "--ranks=2")
         self.assertEqual(self.families(untuned, "twice"), {"contract_wgmma"})
         self.assertEqual({family for _, _, family, _ in kernels}, {"contract"})
-        self.assertRegex(warning, "rank count of 1, not 2.* for 'first' and 3 more, since")
+        self.assertRegex(warning, "rank count of 1, not 2.* for 'first' and 4 more, since")
 
     def test_choices_for_true_f32_do_not_bind_tf32(self):
         table = json.loads(json.dumps(stored("stream")).replace("bf16", "f32"))
