@@ -184,6 +184,7 @@ struct Task {
         Task *audit;       /* of a product; it joins the others in place_audits() */
         int check;         /* of an audit: its number among the graph's */
         double least_peak; /* likewise: what a tile must reach, unless it is all 0 */
+        TiledAxes watched; /* likewise: its product's, if it watches for drowned outputs */
 
         /* join_transforms(). A pass between two products does what its halves would, one after the
          * other. Its own node only says what it reads and writes. */

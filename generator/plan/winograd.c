@@ -112,6 +112,19 @@ Transforms transforms_for(int outputs) {
     return all;
 }
 
+/* An input is the output of a filter that has only one tap. */
+TransformMatrix input_recovery(int outputs) {
+    Transforms all = transforms_for(outputs);
+    TransformMatrix inverse = {all.input.rows, all.input.rows, {0}};
+    for (int input = 0; input < inverse.rows; input++) {
+        int output = (int)min64(input, outputs - 1);
+        for (int point = 0; point < inverse.columns; point++)
+            row_of(&inverse, input)[point] =
+                row_of(&all.output, output)[point] * row_of(&all.filter, point)[input - output];
+    }
+    return inverse;
+}
+
 double longest_row(TransformMatrix matrix, double p) {
     double most = 0;
     for (int row = 0; row < matrix.rows; row++)

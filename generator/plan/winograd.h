@@ -71,7 +71,8 @@ typedef enum {
     WINOGRAD_AUDIT    /* a check of what a product is about to multiply; it stores nothing */
 } WinogradPart;
 
-enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST }; /* an audit's reads, in this order */
+/* An audit's reads, in this order. It has the last only if it watches for drowned outputs. */
+enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST, AUDIT_AFLOAT };
 
 enum {
     AUDIT_GLANCE = 8,              /* the rows of each line that usually suffice */
@@ -104,6 +105,9 @@ typedef struct {
 } Transforms;
 
 Transforms transforms_for(int outputs);
+
+/* The inverse of B. */
+TransformMatrix input_recovery(int outputs);
 
 /* In the p-norm: what a transform does at most to a bound (p = 1), or to noise (p = 2). */
 double longest_row(TransformMatrix matrix, double p);

@@ -48,6 +48,22 @@ class Audits(Runs):
         given = with_scaled(given, "x", lambda i: 1e-20 if i % 20 > 9 else 1)
         self.assertTrue(self.attempt(given, "--conv=4x4")[1])
 
+    def test_a_norm_does_not_magnify_the_errors_beside_zeros(self):
+        """The first three frames are 0, or else the first three columns."""
+        given = self.invent(residual_block(8, 9, 2, 7))
+        bare = without_biases(given)
+        self.run_on(bare, "--conv=4x1x4")
+        self.run_on(with_scaled(bare, "x", lambda _: 0), "--conv=4x1x4")
+        for scheme, factor_at in (
+            ("--conv=4x1x4", lambda i: i // 14 % 9 > 2),
+            ("--conv=1x1x4", lambda i: i % 7 > 2),
+        ):
+            self.run_on(with_scaled(given, "x", factor_at), scheme)
+            for size in 0, 1e-3:
+                small = with_scaled(bare, "x", factor_at)
+                small["a.bias"] = scaled(given["a.bias"], lambda _, size=size: size)
+                self.assertTrue(self.attempt(small, scheme)[1], (scheme, size))
+
     def test_small_values_keep_their_signs(self):
         """Seven channels in eight are too small for f16, and their weights all have one sign."""
         given = self.invent(picture("{name: n, op: rms_norm, eps: 1}", channels=64))

@@ -5,11 +5,14 @@
  * unless all their terms are 0. A glance at the line's start nearly always shows that they do.
  *
  * One filter's terms may be small by chance in a single tile, but all of a tile's inputs may not.
- * So each tile must reach a peak of its own too, which its first vector nearly always does. */
-#include "kernels/kernel.h"
+ * So each tile must reach a peak of its own too, which its first vector nearly always does.
+ *
+ * Where all biases are next to 0 and a norm follows, it also undoes each tile's transform, to see
+ * that every output has inputs that stand out from the tile's rounding errors. */
+#include "kernels/transform/transform.h"
 
 enum { THREADS = 128, LINE = 1024 };
-enum { CHECK, LEAST_PEAK }; /* its sizes */
+enum { CHECK, LEAST_PEAK, OUTPUT_ENDS }; /* its sizes */
 
 static bool applies(const Plan *plan, const Task *task) {
     (void)plan;
@@ -37,11 +40,39 @@ static void describe(Kernel *kernel, const Plan *plan) {
     kernel_check(kernel, task, task->winograd.check);
     kernel_size(kernel, SP_FLOAT, "least_peak",
                 (Size){.of = task, .which = LEAST_PEAK, .value = task->winograd.least_peak});
+    const TiledAxes *watched = &task->winograd.watched;
+    kernel_trait(kernel, "watches", watched->count);
+    for (int i = 0; i < watched->count; i++) {
+        TiledAxis axis = watched->along[i];
+        kernel_fact(kernel, "%d outputs along %d from -%d", axis.outputs, axis.var, axis.offset);
+        kernel_size(kernel, SP_SIZE, format(kernel->cx, "outputs_%s", kernel->loops[axis.var].name),
+                    (Size){.of = task, .which = OUTPUT_ENDS + i, .value = (double)axis.size});
+    }
 }
 
 static void bind_read(Kernel *kernel, const char *name, int read) {
     const Access *access = kernel->task->reads.items[read];
     bind_text(&kernel->bindings, name, kernel_reference(kernel, access, &kernel->point).address);
+}
+
+/* Binds NAME_outputs, _inputs, _recovery, _first and _end. An axis that is not there has tiles
+ * of 1.
+ */
+static void bind_watched(Kernel *kernel, const char *name, int number) {
+    Context *cx = kernel->cx;
+    Bindings *bindings = &kernel->bindings;
+    const Task *task = kernel->task;
+    const TiledAxis *axis = number < 0 ? NULL : &task->winograd.watched.along[number];
+    TransformMatrix recovery = axis ? input_recovery(axis->outputs) : (TransformMatrix){1, 1, {1}};
+    bind_number(bindings, format(cx, "%s_outputs", name), axis ? axis->outputs : 1);
+    bind_number(bindings, format(cx, "%s_inputs", name), recovery.rows);
+    bind_text(bindings, format(cx, "%s_recovery", name), spell_matrix(cx, &recovery));
+    bind_text(bindings, format(cx, "%s_first", name),
+              axis ? format(cx, "%s * %d - %d", kernel->loops[axis->var].name, axis->outputs,
+                            axis->offset)
+                   : "0");
+    bind_text(bindings, format(cx, "%s_end", name),
+              axis ? kernel_find_size(kernel, task, OUTPUT_ENDS + number) : "1");
 }
 
 static const char *write_audit(Kernel *kernel) {
@@ -64,6 +95,12 @@ static const char *write_audit(Kernel *kernel) {
     bind_read(kernel, "least", AUDIT_LEAST);
     bind_text(bindings, "check", kernel_find_size(kernel, task, CHECK));
     bind_text(bindings, "least_peak", kernel_find_size(kernel, task, LEAST_PEAK));
+    int watched = task->winograd.watched.count;
+    if (watched) {
+        bind_read(kernel, "afloat", AUDIT_AFLOAT);
+        bind_watched(kernel, "outer", watched - 2);
+        bind_watched(kernel, "inner", watched - 1);
+    }
     return render("audit/audit.cu.in", bindings);
 }
 

@@ -80,7 +80,7 @@ static const char *tile_start(const Kernel *kernel, int var) {
                                 : origin;
 }
 
-static const char *spell_matrix(Context *cx, const TransformMatrix *matrix) {
+const char *spell_matrix(Context *cx, const TransformMatrix *matrix) {
     Text rows = {.cx = cx};
     for (int i = 0; i < matrix->rows * matrix->columns; i++)
         text_join(&rows, i % matrix->columns ? ", " : ",\n",

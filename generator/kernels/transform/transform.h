@@ -43,6 +43,7 @@ int transform_run_var(const Task *task);
 bool fits_between(Plan *plan, const Task *first, const TiledAxes *axes, DType activations);
 
 /* text.c */
+const char *spell_matrix(Context *cx, const TransformMatrix *matrix);
 void describe_transform(Kernel *kernel, const Plan *plan);
 const char *write_transform(Kernel *kernel);
 

@@ -70,6 +70,38 @@ const Expr *least_sound_result(Context *cx, const Task *task, const Method *meth
                        expr_const(cx, 0));
 }
 
+/* In tiles of 2, an output has only its own inputs' products. */
+bool may_drown(const Plan *plan, const Task *task, const Method *method) {
+    bool mixes = false;
+    for (int i = 0; i < method->axes.count; i++)
+        mixes |= method->axes.along[i].outputs > 2;
+    return mixes && method->factors == DTYPE_F16 &&
+           (task_has_row_sum(plan->cx, task) || sequel_of(plan, task) != SEQUEL_OTHER);
+}
+
+/* Of the usual sum, the errors are some 2^-9, and a bias must be an eighth. */
+const Expr *bias_stays_afloat(Context *cx, const Task *task, Limit limit, const Expr *bound) {
+    const Expr *bias = bias_of(cx, task);
+    double terms = count_points(&task->node, summed_vars(&task->node));
+    const Expr *enough =
+        times(cx, bound, expr_size(cx, SCALED_LIMIT / (limit.slack * sqrt(terms)) / 8));
+    return bias ? expr_binary(cx, EXPR_LESS, enough, expr_unary(cx, EXPR_ABS, bias))
+                : expr_const(cx, 0);
+}
+
+static void watch_tiles(Plan *plan, Task *audit, const Task *product, const Access *afloat) {
+    TiledAxes *watched = &audit->winograd.watched;
+    *watched = product->winograd.axes;
+    for (TiledAxis *axis = watched->along; axis < watched->along + watched->count; axis++) {
+        if (axis->var == product->stream.var && task_result(plan, product)->stream.endless &&
+            plan->graph.stream.endless)
+            axis->size = INT32_MAX;
+        axis->var = store_axis(product->node.operands[CONTRACT_INPUT], axis->var);
+        axis->var = store_var(audit->node.terms[AUDIT_INPUT]->access, axis->var);
+    }
+    audit->node.terms[audit->node.term_count++] = expr_load(plan->cx, afloat, 0);
+}
+
 /* Its free variables are the positions of the product's input. It sums over the rest, so no rank
  * may have only some channels. */
 Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
@@ -94,6 +126,8 @@ Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
                              [AUDIT_LEAST] = access_at(cx, scaling->least, &filter)};
     for (; node->term_count < COUNT_OF(reads); node->term_count++)
         node->terms[node->term_count] = expr_load(cx, reads[node->term_count], 0);
+    if (scaling->afloat)
+        watch_tiles(plan, audit, product, access_at(cx, scaling->afloat, &filter));
     buffer_of(plan, input)->packing.whole_rows = true;
     audit->winograd.part = WINOGRAD_AUDIT;
     audit->winograd.least_peak = scaling->least_peak;

@@ -62,7 +62,7 @@ static Task *append_narrowed(Plan *plan, Task *task, DType factors, const Expr *
 static void append_chosen(Plan *plan, Scalings *known, const Choice *choice) {
     Task *task = choice->task;
     const Method *method = &choice->method;
-    Scaling scaling = scale_operands(plan, known, task, choice->input_scale, method);
+    Scaling scaling = scale_operands(plan, known, task, choice->input_scale, method, choice->limit);
     Task *product = method->axes.count
                         ? append_transformed(plan, task, method, scaling.weight)
                         : append_narrowed(plan, task, method->factors, scaling.weight);

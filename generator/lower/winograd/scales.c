@@ -101,7 +101,7 @@ static Tensor *add_filter_store(Plan *plan, Task *sum, const Expr *value) {
 }
 
 /* For each output channel, a power of two that its shares add up to at most. */
-static const Expr *add_output_scale(Plan *plan, const Task *task, const Method *method,
+static const Expr *add_output_scale(Plan *plan, const Task *task, const Method *method, Limit limit,
                                     Scaling *scaling) {
     Context *cx = plan->cx;
     Shape filters = channels_of(task, task->channel, 'o');
@@ -111,12 +111,17 @@ static const Expr *add_output_scale(Plan *plan, const Task *task, const Method *
     sum->node.terms[sum->node.term_count++] =
         expr_load(cx, access_identity(cx, scaling->shares), 0);
     add_filter_store(plan, sum, fitting_power(cx, fitting_power(cx, bound)));
+    const Index *vars[MAX_VARS] = {0};
+    vars[task->channel] = index_var(cx, 0);
     if (method->factors == DTYPE_F16) {
-        const Index *vars[MAX_VARS] = {0};
-        vars[task->channel] = index_var(cx, 0);
         scaling->least = add_filter_store(
             plan, sum, expr_substitute(cx, least_sound_result(cx, task, method, bound), vars));
         scaling->least->noun = "least";
+    }
+    if (may_drown(plan, task, method)) {
+        scaling->afloat = add_filter_store(
+            plan, sum, expr_substitute(cx, bias_stays_afloat(cx, task, limit, bound), vars));
+        scaling->afloat->noun = "afloat";
     }
     task_refresh(plan, sum);
     return at_var(cx, append_scale(plan, sum, "output_scale"), task->channel);
@@ -136,14 +141,14 @@ void replace_raw(Plan *plan, Task *task, const Expr *value) {
 }
 
 Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *input_scale,
-                       const Method *method) {
+                       const Method *method, Limit limit) {
     Context *cx = plan->cx;
     Node *node = &task->node;
     Tensor *scaled = scaled_copy(plan, known, task, input_scale, method);
     const Expr *undone = fitting_power(cx, at_var(cx, input_scale, depth_var(node)));
     Scaling scaling = {.shares = add_shares(plan, task, undone),
                        .least_peak = least_sound_peak(task, method)};
-    const Expr *output_scale = add_output_scale(plan, task, method, &scaling);
+    const Expr *output_scale = add_output_scale(plan, task, method, limit, &scaling);
     node->operands[CONTRACT_INPUT] = access_retarget(cx, node->operands[CONTRACT_INPUT], scaled);
     replace_raw(plan, task, times(cx, expr_raw(cx, 0), output_scale));
     /* One after the other, since for weights of 0 the factors together may overflow. */

@@ -54,6 +54,7 @@ typedef struct {
     const Expr *weight; /* that the task is to be given; the raw result stands for it as it is */
     Tensor *shares;     /* for each filter and input channel, the sizes of their taps added up */
     Tensor *least;      /* for each filter, least_sound_result(); NULL if the factors are f32 */
+    Tensor *afloat;     /* for each filter, bias_stays_afloat(); NULL unless may_drown() */
     double least_peak;  /* least_sound_peak() */
 } Scaling;
 
@@ -63,7 +64,7 @@ const Expr *add_input_scale(Plan *plan, Scalings *known, const Task *task, Limit
 /* Has the task read a scaled input, and scale its raw result back. That must then be divided by
  * SCALED_LIMIT, after which it is at most that large. */
 Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *input_scale,
-                       const Method *method);
+                       const Method *method, Limit limit);
 
 /* These put `value` in the raw result's place. */
 const Expr *with_raw(Context *cx, const Expr *expr, const Expr *value);
@@ -82,6 +83,12 @@ const Expr *kept_from_zero(Context *cx, const Expr *value, const Method *method)
 /* What an audit asks of a filter whose shares add up to `bound`; 0 if it asks nothing. */
 const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,
                                const Expr *bound);
+
+/* An output is drowned if its own inputs are next to 0 while others of its tile are not: it then
+ * holds only their rounding errors. That matters if a norm follows, and no bias stays afloat. */
+bool may_drown(const Plan *plan, const Task *task, const Method *method);
+const Expr *bias_stays_afloat(Context *cx, const Task *task, Limit limit, const Expr *bound);
+
 Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling);
 
 /* rewrite.c. Appends the three tasks that take this one's place, and returns the product. */

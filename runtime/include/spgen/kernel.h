@@ -205,6 +205,15 @@ SP_DEVICE float sp_keep_from_zero(float x, float least) {
     return x != 0 && fabsf(x) < least ? copysignf(least, x) : x;
 }
 
+/* The largest size among some rows of values, which lie `pitch` apart. It passes over NaN. */
+SP_DEVICE float sp_window_peak(const float *values, int rows, int columns, int pitch) {
+    float peak = 0;
+    SP_UNROLL
+    for (int i = 0; i < rows * columns; i++)
+        peak = fmaxf(peak, fabsf(values[i / columns * pitch + i % columns]));
+    return peak;
+}
+
 /* Applies a matrix along the middle axis of from[lines][columns][pitch], which gives
  * to[lines][rows][pitch]. All but the values are constants, so the zeros cost nothing. */
 SP_DEVICE void sp_transform(float *to, const float *from, const float *matrix, int rows,

@@ -22,7 +22,7 @@ typedef enum {
     /* A model's kernels found these in the data of an earlier call; see <spgen/model.h>. */
     SP_ERROR_INDEX, /* an index is out of range */
     SP_ERROR_VALUE, /* a whole number is too large to be exact */
-    SP_ERROR_DIGITS /* a convolution's input is too small for Winograd's method */
+    SP_ERROR_DIGITS /* a convolution's input would lose its digits in Winograd's method */
 } sp_status;
 
 /* The message of this thread's latest failure, valid until its next one. Never NULL. */

@@ -43,11 +43,12 @@ static void listen_to(sp_alarm *alarm) {
 static sp_status explain(const sp_program *program, const sp_check *check, float value) {
     const char *name = program->signature.name;
     if (check->kind == SP_CHECK_DIGITS)
-        return sp_fail(SP_ERROR_DIGITS,
-                       "%s: %s got values so far below its norm's bound that f16 would lose their "
-                       "digits; the results of that call are NaN. For such data use "
-                       "--conv direct, or conv='direct' in Python",
-                       name, check->layer);
+        return sp_fail(
+            SP_ERROR_DIGITS,
+            "%s: %s got values so far below its norm's bound, or below their neighbours, "
+            "that f16 would lose their digits; the results of that call are NaN. For such "
+            "data use --conv direct, or conv='direct' in Python",
+            name, check->layer);
     if (check->kind == SP_CHECK_INDEX)
         return sp_fail(SP_ERROR_INDEX,
                        "%s: %s got the index %.9g, which is out of range for its %" PRId64
