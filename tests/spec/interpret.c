@@ -13,7 +13,7 @@ typedef struct {
     const Node *node;
     const Span *box;
     int64_t point[MAX_VARS];
-    double raws[3];
+    double raws[MAX_TERMS];
     /* The row sums taken so far, and where. */
     struct {
         const Expr *expr;
