@@ -72,7 +72,7 @@ typedef enum {
 } WinogradPart;
 
 /* An audit's reads, in this order. It has the last only if it watches for drowned outputs. */
-enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST, AUDIT_AFLOAT };
+enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST, AUDIT_STRENGTH, AUDIT_AFLOAT };
 
 enum {
     AUDIT_GLANCE = 8,              /* the rows of each line that usually suffice */

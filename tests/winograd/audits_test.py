@@ -43,6 +43,58 @@ class Audits(Runs):
         filter_ = slice(5 * AREA, 6 * AREA)
         self.assertLess(error(result[filter_], self.run_on(given, *EXACT)[filter_]), 7e-3)
 
+    def assert_part_keeps_its_digits(self, given, inside, flags, most):
+        """Whether it took the alarm."""
+        result, again = self.attempt(given, *flags)
+        got, wanted = (
+            [value for i, value in enumerate(values) if inside(i)]
+            for values in (result, self.run_on(given, *EXACT))
+        )
+        self.assertLess(error(got, wanted), most, flags)
+        return again
+
+    def test_a_channel_that_dwarfs_the_others_may_be_0_in_most_of_a_line(self):
+        given = self.invent(picture(NORM, channels=13))
+        given = with_scaled(given, "x", lambda i: i >= AREA or i % 9 == 0)
+        for flags, most in (["--conv=4x4"], 7e-3), (["--conv=1x2", *TF32], 8e-4):
+            alarms = [
+                self.assert_part_keeps_its_digits(
+                    with_scaled(given, "n.weight", lambda i, power=power: 1 if i else 2.0**power),
+                    lambda i: i % 9 > 3,
+                    flags,
+                    most,
+                )
+                for power in (8, 16, 20, 24, 40, 100)
+            ]
+            self.assertEqual((alarms[0], alarms[-1]), (False, True))
+
+    def test_weights_that_dwarf_the_others_may_meet_only_padding(self):
+        """They are the filters' first row, or their last."""
+        given = self.invent(picture(NORM))
+        for flags, most in (["--conv=1x4"], 7e-3), (["--conv=1x2", *TF32], 8e-4):
+            for taps, row in (0, 0), (2, 6):
+                alarms = [
+                    self.assert_part_keeps_its_digits(
+                        with_scaled(
+                            given,
+                            "it.weight",
+                            lambda i, taps=taps, power=power: 2.0 ** (power * (i // 3 % 3 == taps)),
+                        ),
+                        lambda i, row=row: i // 9 % 7 == row,
+                        flags,
+                        most,
+                    )
+                    for power in (8, 16, 20, 24, 40)
+                ]
+                self.assertEqual((alarms[0], alarms[-1]), (False, True))
+
+    def test_filters_without_a_centre_are_audited_too(self):
+        given = self.invent(picture(NORM).replace("7, 9]", "3, 20]"))
+        given = with_scaled(given, "it.weight", lambda i: i % 9 != 4)
+        self.run_on(given, "--conv=4x4")
+        given = with_scaled(given, "x", lambda i: 1e-20 if i % 20 > 9 else 1)
+        self.assertTrue(self.attempt(given, "--conv=4x4")[1])
+
     def test_a_part_of_a_line_may_be_too_small(self):
         given = self.invent(picture(NORM, keys="bias: false").replace("7, 9]", "2, 20]"))
         given = with_scaled(given, "x", lambda i: 1e-20 if i % 20 > 9 else 1)
@@ -63,6 +115,11 @@ class Audits(Runs):
                 small = with_scaled(bare, "x", factor_at)
                 small["a.bias"] = scaled(given["a.bias"], lambda _, size=size: size)
                 self.assertTrue(self.attempt(small, scheme)[1], (scheme, size))
+
+    def test_the_norm_may_come_some_layers_later(self):
+        later = "  - relu\n  - {op: upsample, scale_factor: 2}\n  - {name: m, op: rms_norm}\n"
+        given = with_scaled(self.invent(picture(NORM) + later), "x", lambda i: i % 9 > 2)
+        self.assertTrue(self.attempt(given, "--conv=4x4")[1])
 
     def test_small_values_keep_their_signs(self):
         """Seven channels in eight are too small for f16, and their weights all have one sign."""

@@ -5,10 +5,11 @@
  * unless all their terms are 0. A glance at the line's start nearly always shows that they do.
  *
  * One filter's terms may be small by chance in a single tile, but all of a tile's inputs may not.
- * So each tile must reach a peak of its own too, which its first vector nearly always does.
+ * So each tile must reach a peak of its own too, which its first vector nearly always does. A
+ * channel whose weights are dwarfed by others counts for that much less.
  *
- * Where all biases are next to 0 and a norm follows, it also undoes each tile's transform, to see
- * that every output has inputs that stand out from the tile's rounding errors. */
+ * Where all biases are next to 0 and a norm comes later, it also undoes each tile's transform, to
+ * see that every output has inputs that stand out from the tile's rounding errors. */
 #include "kernels/transform/transform.h"
 
 enum { THREADS = 128, LINE = 1024 };
@@ -93,6 +94,7 @@ static const char *write_audit(Kernel *kernel) {
     bind_read(kernel, "input", AUDIT_INPUT);
     bind_read(kernel, "share", AUDIT_SHARE);
     bind_read(kernel, "least", AUDIT_LEAST);
+    bind_read(kernel, "strength", AUDIT_STRENGTH);
     bind_text(bindings, "check", kernel_find_size(kernel, task, CHECK));
     bind_text(bindings, "least_peak", kernel_find_size(kernel, task, LEAST_PEAK));
     int watched = task->winograd.watched.count;

@@ -4,8 +4,12 @@
 
 #include "graph/algebra.h"
 #include "lower/winograd/winograd.h"
+#include "plan/taps.h"
 
 static const double F16_STEP = 0x1p-24, LEAST_NORMAL_F16 = 0x1p-14, LEAST_NORMAL_F32 = 0x1p-126;
+
+/* No value of f16 vanishes in f32 when it is multiplied by this. */
+static const double LEAST_STRENGTH = 0x1p-64;
 
 /* The output transform can make each input of a tile from its transformed ones, so one of those is
  * at least a step of f16 if an input is this large. */
@@ -50,6 +54,34 @@ double least_sound_peak(const Task *task, const Method *method) {
            sqrt(count_points(&task->node, summed_vars(&task->node)));
 }
 
+/* At a border, only those are left to carry a sum. */
+const Expr *as_if_all_were_steady(Plan *plan, const Task *task, const Expr *size) {
+    Context *cx = plan->cx;
+    double factor = 1;
+    FOR_EACH_VAR (tap, tap_vars(&task->node)) {
+        Span steady = steady_taps(plan, task, tap);
+        const Expr *at = expr_index(cx, index_var(cx, tap));
+        const Expr *zero = expr_const(cx, 0);
+        size = expr_select(cx, expr_binary(cx, EXPR_LESS, at, expr_size(cx, (double)steady.lo)),
+                           zero, size);
+        size = expr_select(cx, expr_binary(cx, EXPR_LESS, at, expr_size(cx, (double)steady.hi)),
+                           size, zero);
+        factor *= (double)task->node.vars[tap].size / (double)span_length(steady);
+    }
+    return times(cx, size, expr_size(cx, factor));
+}
+
+/* A channel of the mean share has 1: an output scale is less than twice its filter's shares. */
+const Expr *channel_strength(Context *cx, const Task *task, const Expr *shares,
+                             const Expr *scales) {
+    double channels = (double)task->node.vars[depth_var(&task->node)].size;
+    const Expr *part = times(cx, divided(cx, shares, scales), expr_size(cx, 2 * channels));
+    const Expr *strength =
+        expr_binary(cx, EXPR_MAX, expr_binary(cx, EXPR_MIN, part, expr_const(cx, 1)),
+                    expr_const(cx, LEAST_STRENGTH));
+    return expr_select(cx, shares, strength, expr_const(cx, 0));
+}
+
 /* Nothing is asked where a direct layer would round the sums away too: beside a bias, or at the end
  * of its dtype's range. f32 keeps 13 more bits beside a bias than TF32's products have.
  *
@@ -70,13 +102,22 @@ const Expr *least_sound_result(Context *cx, const Task *task, const Method *meth
                        expr_const(cx, 0));
 }
 
+static bool precedes_a_norm(const Plan *plan, const Task *task) {
+    bool later = false;
+    FOR_EACH (node, plan->graph.nodes) {
+        later |= (*node)->origin == task->node.origin;
+        if (later && (*node)->normalised.value)
+            return true;
+    }
+    return false;
+}
+
 /* In tiles of 2, an output has only its own inputs' products. */
 bool may_drown(const Plan *plan, const Task *task, const Method *method) {
     bool mixes = false;
     for (int i = 0; i < method->axes.count; i++)
         mixes |= method->axes.along[i].outputs > 2;
-    return mixes && method->factors == DTYPE_F16 &&
-           (task_has_row_sum(plan->cx, task) || sequel_of(plan, task) != SEQUEL_OTHER);
+    return mixes && method->factors == DTYPE_F16 && precedes_a_norm(plan, task);
 }
 
 /* Of the usual sum, the errors are some 2^-9, and a bias must be an eighth. */
@@ -123,7 +164,8 @@ Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
     const Access *reads[] = {[AUDIT_INPUT] = access_at(cx, input, index),
                              [AUDIT_SHARE] =
                                  access_at(cx, scaling->shares, (const Index *[]){filter, channel}),
-                             [AUDIT_LEAST] = access_at(cx, scaling->least, &filter)};
+                             [AUDIT_LEAST] = access_at(cx, scaling->least, &filter),
+                             [AUDIT_STRENGTH] = access_at(cx, scaling->strengths, &channel)};
     for (; node->term_count < COUNT_OF(reads); node->term_count++)
         node->terms[node->term_count] = expr_load(cx, reads[node->term_count], 0);
     if (scaling->afloat)

@@ -53,9 +53,13 @@ typedef struct {
 typedef struct {
     const Expr *weight; /* that the task is to be given; the raw result stands for it as it is */
     Tensor *shares;     /* for each filter and input channel, the sizes of their taps added up */
-    Tensor *least;      /* for each filter, least_sound_result(); NULL if the factors are f32 */
-    Tensor *afloat;     /* for each filter, bias_stays_afloat(); NULL unless may_drown() */
-    double least_peak;  /* least_sound_peak() */
+
+    /* For the audit. The tensors are NULL if the factors are f32. */
+    Tensor *steady_shares; /* the shares as_if_all_were_steady(), unless that gives 0 */
+    Tensor *strengths;     /* for each input channel, channel_strength() */
+    Tensor *least;         /* for each filter, least_sound_result() */
+    Tensor *afloat;        /* for each filter, bias_stays_afloat(); NULL unless may_drown() */
+    double least_peak;     /* least_sound_peak() */
 } Scaling;
 
 /* The factor for each channel of the task's input, with variable 0 as the channel. */
@@ -74,6 +78,13 @@ void replace_raw(Plan *plan, Task *task, const Expr *value);
  * keep their digits. */
 double least_sound_peak(const Task *task, const Method *method);
 
+/* A term whose sum over the taps is what `size` would give if all were like the steady_taps(). */
+const Expr *as_if_all_were_steady(Plan *plan, const Task *task, const Expr *size);
+
+/* How much an input channel's values count toward a tile's peak, from 0 to 1. It follows from two
+ * sums over the filters: of its steady shares, and of the output scales. */
+const Expr *channel_strength(Context *cx, const Task *task, const Expr *shares, const Expr *scales);
+
 /* What the task adds to its raw result for each channel, or NULL. */
 const Expr *bias_of(Context *cx, const Task *task);
 
@@ -85,7 +96,8 @@ const Expr *least_sound_result(Context *cx, const Task *task, const Method *meth
                                const Expr *bound);
 
 /* An output is drowned if its own inputs are next to 0 while others of its tile are not: it then
- * holds only their rounding errors. That matters if a norm follows, and no bias stays afloat. */
+ * holds only their rounding errors. That matters if a norm comes later, and no bias stays afloat.
+ */
 bool may_drown(const Plan *plan, const Task *task, const Method *method);
 const Expr *bias_stays_afloat(Context *cx, const Task *task, Limit limit, const Expr *bound);
 
