@@ -31,10 +31,12 @@ static int64_t operand_bytes(const Plan *plan, const Step *step, const Access *a
     return min64(whole, before + after);
 }
 
-/* Of usual data, an audit takes at most the first rows of each line, and a vector of each tile. */
+/* Of usual data, an audit takes at most the first rows of each line, and a vector of each tile. To
+ * watch for drowned outputs, as trained biases leave it to, it takes a sector of each group. */
 static int64_t bytes_glanced_at(const Task *audit, const Access *read, const Span *vars) {
     int64_t of_lines = AUDIT_GLANCE * span_length(vars[depth_var(&audit->node)]);
-    int64_t of_tiles = VECTOR_WIDTH;
+    const TiledAxes *watched = &audit->winograd.watched;
+    int64_t of_tiles = watched->count ? 2 * VECTOR_WIDTH * tile_products(watched) : VECTOR_WIDTH;
     FOR_EACH_VAR (var, free_vars(&audit->node)) {
         of_lines *= ceil_div(span_length(vars[var]), audit->tiling.tile[var]);
         of_tiles *= span_length(vars[var]);
