@@ -114,7 +114,7 @@ class Choice(Case):
             sums = [step for step in steps if step.get("family") == "reduce"]
             return sent, [step["busiest"]["launches"] for step in sums]
 
-        self.assertEqual(counts("4x1x4"), (counts("direct")[0], [1, 1]))
+        self.assertEqual(counts("4x1x4"), (counts("direct")[0], [1] * 4))
 
     def test_an_unknown_method_is_refused(self):
         self.refused("plan", "filters.yaml", "--conv=winogard", saying="did you mean 'winograd'")
