@@ -13,7 +13,7 @@
 #include "base/list.h"
 #include "graph/expr.h"
 
-enum { MAX_MESH_AXES = 3, MAX_MAIN_OPERANDS = 10, MAX_TERMS = 5, MAX_STORES = 4 };
+enum { MAX_MESH_AXES = 3, MAX_MAIN_OPERANDS = 10, MAX_TERMS = 6, MAX_STORES = 4 };
 
 /* Integers and booleans are only ways to store: an expression sees them as f32. So are the four
  * kinds of fp8, which only weights have. */

@@ -35,20 +35,6 @@ Span live_taps(const Task *task, int tap, const Span *vars) {
     return peel_taps(input->index, input->tensor->shape.rank, own, tap);
 }
 
-Span steady_taps(const Plan *plan, const Task *task, int tap) {
-    Span vars[MAX_VARS];
-    task_ranges(plan, task, vars);
-    int var = task->slides[tap].var;
-    if (var < 0)
-        return vars[tap];
-    Span positions = vars[var];
-    vars[var] = (Span){positions.lo, positions.lo + 1};
-    Span first = live_taps(task, tap, vars);
-    vars[var] = (Span){positions.hi - 1, positions.hi};
-    Span steady = span_intersect(first, live_taps(task, tap, vars));
-    return span_is_empty(steady) ? vars[tap] : steady;
-}
-
 Span taps_at(const Task *task, Span positions) {
     int tap = task->skipping.tap;
     Span vars[MAX_VARS];

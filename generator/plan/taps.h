@@ -15,9 +15,6 @@ bool is_padded_time(const Task *task, int tap);
  * in vars[v]. One is always left. */
 Span live_taps(const Task *task, int tap, const Span *vars);
 
-/* Those that no position finds in the padding; all, if there are none such. */
-Span steady_taps(const Plan *plan, const Task *task, int tap);
-
 /* The rest is for a task that skips taps. Its live ones in a launch over these positions: */
 Span taps_at(const Task *task, Span positions);
 

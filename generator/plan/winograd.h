@@ -71,8 +71,8 @@ typedef enum {
     WINOGRAD_AUDIT    /* a check of what a product is about to multiply; it stores nothing */
 } WinogradPart;
 
-/* An audit's reads, in this order. It has the last only if it watches for drowned outputs. */
-enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST, AUDIT_STRENGTH, AUDIT_AFLOAT };
+/* An audit's reads, in this order. It has the last two only if it watches for drowned outputs. */
+enum { AUDIT_INPUT, AUDIT_SHARE, AUDIT_LEAST, AUDIT_STRENGTH, AUDIT_AFLOAT, AUDIT_TAP_STRENGTH };
 
 enum {
     AUDIT_GLANCE = 8,              /* the rows of each line that usually suffice */

@@ -1,10 +1,11 @@
 """Values far below their bound keep their digits, or raise the alarm. No others raise it."""
 
-from harness import main
+from harness import Tensor, main
 from layers import HOPPER, picture, residual_block
 from runs import FILES, Runs, error, scaled
 
 NORM = "{name: n, op: rms_norm}"
+LATER_NORM = "  - {name: m, op: rms_norm}\n"
 EXACT = ["--dtype=f32", "--conv=direct"]
 TF32 = ["--dtype=f32", "--tf32"]
 AREA = 7 * 9
@@ -88,6 +89,28 @@ class Audits(Runs):
                 ]
                 self.assertEqual((alarms[0], alarms[-1]), (False, True))
 
+    def test_small_weights_keep_their_digits_wherever_they_alone_meet_data(self):
+        """One row of the filters is huge. It meets padding, or a row of zeros."""
+        for padding, rows, zeros, row in (
+            (1, [2.0**40, 0, 1], None, 0),
+            (1, [1, 2.0**40, 1], 3, 3),
+            (2, [2.0**40, 1, 1], None, 1),
+        ):
+            given = self.invent(picture(NORM).replace("padding: 1", f"padding: [{padding}, 1]"))
+            given = with_scaled(given, "it.weight", lambda i, rows=rows: rows[i // 3 % 3])
+            given = with_scaled(given, "x", lambda i, zeros=zeros: i // 9 % 7 != zeros)
+            height = 5 + 2 * padding
+            self.assert_part_keeps_its_digits(
+                given, lambda i, at=(height, row): i // 9 % at[0] == at[1], ["--conv=1x4"], 7e-3
+            )
+
+    def test_weights_that_meet_only_padding_may_have_decayed(self):
+        """A video's VAE that was trained on pictures has such weights for the earlier frames."""
+        given = without_biases(self.invent(residual_block(8, 1, 7, 9, top="")))
+        for key in "a.weight", "b.weight":
+            given = with_scaled(given, key, lambda i: 1e-20 if i % 27 < 18 else 1)
+        self.run_on(given, "--conv=1x4x4")
+
     def test_filters_without_a_centre_are_audited_too(self):
         given = self.invent(picture(NORM).replace("7, 9]", "3, 20]"))
         given = with_scaled(given, "it.weight", lambda i: i % 9 != 4)
@@ -116,8 +139,32 @@ class Audits(Runs):
                 small["a.bias"] = scaled(given["a.bias"], lambda _, size=size: size)
                 self.assertTrue(self.attempt(small, scheme)[1], (scheme, size))
 
+    def test_sparse_filters_drown_beside_fewer_zeros(self):
+        """Each filter has one tap. It meets padding, or one black pixel."""
+        dense = self.invent(picture(NORM) + LATER_NORM)
+        for scheme in "--conv=4x4", "--conv=2x2", "--conv=1x4":
+            black = with_scaled(dense, "x", lambda i: i % AREA != 3 * 9 + 5)
+            centres = with_scaled(dense, "it.weight", lambda i: i % 9 == 4)
+            self.run_on(black, scheme)
+            self.run_on(centres, scheme)
+            self.assertTrue(self.attempt(centres | {"x": black["x"]}, scheme)[1], scheme)
+            corners = with_scaled(dense, "it.weight", lambda i: i % 9 == 0)
+            self.assertTrue(self.attempt(corners, scheme)[1], scheme)
+
+    def test_most_biases_must_stay_afloat(self):
+        """The ReLU clears the channels whose bias is large."""
+        given = self.invent(picture(NORM, keys="bias: true") + "  - relu\n" + LATER_NORM)
+        given = with_scaled(given, "x", lambda i: i % 9 > 2)
+        for count in 1, 8:
+            given["it.bias"] = Tensor([16], [-0.5] * count + [0] * (16 - count))
+            self.assertTrue(self.attempt(given, "--conv=4x4")[1], count)
+        given["it.bias"] = Tensor([16], [0.04, -0.03] * 7 + [1e-3, 0])
+        self.assertFalse(
+            self.assert_part_keeps_its_digits(given, lambda i: i % 9 < 2, ["--conv=4x4"], 3e-2)
+        )
+
     def test_the_norm_may_come_some_layers_later(self):
-        later = "  - relu\n  - {op: upsample, scale_factor: 2}\n  - {name: m, op: rms_norm}\n"
+        later = "  - relu\n  - {op: upsample, scale_factor: 2}\n" + LATER_NORM
         given = with_scaled(self.invent(picture(NORM) + later), "x", lambda i: i % 9 > 2)
         self.assertTrue(self.attempt(given, "--conv=4x4")[1])
 

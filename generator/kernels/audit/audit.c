@@ -1,15 +1,12 @@
-/* Audits: whether a layer's scaled inputs are large enough for f16 to keep its results' digits.
+/* Audits: whether f16 keeps the digits of a layer's results. A block takes a line of tiles.
  *
- * A block takes a line of positions, and finds the peak of each channel there. Weighted by a
- * filter's shares, the peaks give the size of that filter's sums, which must reach a least value
- * unless all their terms are 0. A glance at the line's start nearly always shows that they do.
- *
- * One filter's terms may be small by chance in a single tile, but all of a tile's inputs may not.
- * So each tile must reach a peak of its own too, which its first vector nearly always does. A
- * channel whose weights are dwarfed by others counts for that much less.
- *
- * Where all biases are next to 0 and a norm comes later, it also undoes each tile's transform, to
- * see that every output has inputs that stand out from the tile's rounding errors. */
+ * 1. Each tile must reach a least peak, unless it is all 0. A channel counts only as much as its
+ *    strength (see lower/winograd/strengths.c). The first vector nearly always suffices.
+ * 2. Each filter's sums must reach a least size, unless all their terms are 0. In one tile they may
+ *    be small by chance, so the size comes from each channel's peak along the line, weighted by the
+ *    filter's shares. A glance at the line's start nearly always suffices.
+ * 3. If a norm comes later and the biases are small, each output needs a term that stands out from
+ *    its tile's rounding errors. To see the terms, the block undoes each tile's transform. */
 #include "kernels/transform/transform.h"
 
 enum { THREADS = 128, LINE = 1024 };
@@ -56,9 +53,8 @@ static void bind_read(Kernel *kernel, const char *name, int read) {
     bind_text(&kernel->bindings, name, kernel_reference(kernel, access, &kernel->point).address);
 }
 
-/* Binds NAME_outputs, _inputs, _recovery, _first and _end. An axis that is not there has tiles
- * of 1.
- */
+/* Binds NAME_outputs, _inputs, _mixed, _recovery, _first and _end. An axis that is not there has
+ * tiles of 1. In tiles of 2, only an output's own inputs are mixed into it. */
 static void bind_watched(Kernel *kernel, const char *name, int number) {
     Context *cx = kernel->cx;
     Bindings *bindings = &kernel->bindings;
@@ -67,6 +63,8 @@ static void bind_watched(Kernel *kernel, const char *name, int number) {
     TransformMatrix recovery = axis ? input_recovery(axis->outputs) : (TransformMatrix){1, 1, {1}};
     bind_number(bindings, format(cx, "%s_outputs", name), axis ? axis->outputs : 1);
     bind_number(bindings, format(cx, "%s_inputs", name), recovery.rows);
+    bind_number(bindings, format(cx, "%s_mixed", name),
+                axis && axis->outputs == 2 ? FILTER_TAPS : recovery.rows);
     bind_text(bindings, format(cx, "%s_recovery", name), spell_matrix(cx, &recovery));
     bind_text(bindings, format(cx, "%s_first", name),
               axis ? format(cx, "%s * %d - %d", kernel->loops[axis->var].name, axis->outputs,
@@ -80,8 +78,12 @@ static const char *write_audit(Kernel *kernel) {
     const Task *task = kernel->task;
     Bindings *bindings = &kernel->bindings;
     int channel = depth_var(&task->node), filter = channel - 1, group = filter - 1;
-    bind_text(bindings, "about",
-              "A block raises the alarm if a line of the layer's input is too small for f16.");
+    int watched = task->winograd.watched.count;
+    bind_text(
+        bindings, "about",
+        watched ? "A block raises the alarm if a line of the layer's input is too small for f16, "
+                  "or if an output would hold only its tile's rounding errors."
+                : "A block raises the alarm if a line of the layer's input is too small for f16.");
     bind_text(bindings, "position", kernel->loops[line_var(task)].name);
     bind_text(bindings, "line", kernel_tile(kernel, line_var(task)));
     bind_text(bindings, "line_lo", kernel_lo(kernel, line_var(task)));
@@ -97,8 +99,11 @@ static const char *write_audit(Kernel *kernel) {
     bind_read(kernel, "strength", AUDIT_STRENGTH);
     bind_text(bindings, "check", kernel_find_size(kernel, task, CHECK));
     bind_text(bindings, "least_peak", kernel_find_size(kernel, task, LEAST_PEAK));
-    int watched = task->winograd.watched.count;
     if (watched) {
+        bind_number(bindings, "taps", task->node.vars[group - 1].size);
+        bind_number(bindings, "tiled_taps", watched == 1 ? FILTER_TAPS : FILTER_TAPS * FILTER_TAPS);
+        bind_text(bindings, "tap", kernel->loops[group - 1].name);
+        bind_read(kernel, "tap_strength", AUDIT_TAP_STRENGTH);
         bind_read(kernel, "afloat", AUDIT_AFLOAT);
         bind_watched(kernel, "outer", watched - 2);
         bind_watched(kernel, "inner", watched - 1);

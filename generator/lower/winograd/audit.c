@@ -4,12 +4,8 @@
 
 #include "graph/algebra.h"
 #include "lower/winograd/winograd.h"
-#include "plan/taps.h"
 
 static const double F16_STEP = 0x1p-24, LEAST_NORMAL_F16 = 0x1p-14, LEAST_NORMAL_F32 = 0x1p-126;
-
-/* No value of f16 vanishes in f32 when it is multiplied by this. */
-static const double LEAST_STRENGTH = 0x1p-64;
 
 /* The output transform can make each input of a tile from its transformed ones, so one of those is
  * at least a step of f16 if an input is this large. */
@@ -54,34 +50,6 @@ double least_sound_peak(const Task *task, const Method *method) {
            sqrt(count_points(&task->node, summed_vars(&task->node)));
 }
 
-/* At a border, only those are left to carry a sum. */
-const Expr *as_if_all_were_steady(Plan *plan, const Task *task, const Expr *size) {
-    Context *cx = plan->cx;
-    double factor = 1;
-    FOR_EACH_VAR (tap, tap_vars(&task->node)) {
-        Span steady = steady_taps(plan, task, tap);
-        const Expr *at = expr_index(cx, index_var(cx, tap));
-        const Expr *zero = expr_const(cx, 0);
-        size = expr_select(cx, expr_binary(cx, EXPR_LESS, at, expr_size(cx, (double)steady.lo)),
-                           zero, size);
-        size = expr_select(cx, expr_binary(cx, EXPR_LESS, at, expr_size(cx, (double)steady.hi)),
-                           size, zero);
-        factor *= (double)task->node.vars[tap].size / (double)span_length(steady);
-    }
-    return times(cx, size, expr_size(cx, factor));
-}
-
-/* A channel of the mean share has 1: an output scale is less than twice its filter's shares. */
-const Expr *channel_strength(Context *cx, const Task *task, const Expr *shares,
-                             const Expr *scales) {
-    double channels = (double)task->node.vars[depth_var(&task->node)].size;
-    const Expr *part = times(cx, divided(cx, shares, scales), expr_size(cx, 2 * channels));
-    const Expr *strength =
-        expr_binary(cx, EXPR_MAX, expr_binary(cx, EXPR_MIN, part, expr_const(cx, 1)),
-                    expr_const(cx, LEAST_STRENGTH));
-    return expr_select(cx, shares, strength, expr_const(cx, 0));
-}
-
 /* Nothing is asked where a direct layer would round the sums away too: beside a bias, or at the end
  * of its dtype's range. f32 keeps 13 more bits beside a bias than TF32's products have.
  *
@@ -112,25 +80,23 @@ static bool precedes_a_norm(const Plan *plan, const Task *task) {
     return false;
 }
 
-/* In tiles of 2, an output has only its own inputs' products. */
 bool may_drown(const Plan *plan, const Task *task, const Method *method) {
-    bool mixes = false;
-    for (int i = 0; i < method->axes.count; i++)
-        mixes |= method->axes.along[i].outputs > 2;
-    return mixes && method->factors == DTYPE_F16 && precedes_a_norm(plan, task);
+    return method->axes.count && method->factors == DTYPE_F16 && precedes_a_norm(plan, task);
 }
 
-/* Of the usual sum, the errors are some 2^-9, and a bias must be an eighth. */
+/* A tile's rounding errors are some 2^-9 of the usual sum, and a bias must be 8 times that. */
 const Expr *bias_stays_afloat(Context *cx, const Task *task, Limit limit, const Expr *bound) {
     const Expr *bias = bias_of(cx, task);
+    if (!bias)
+        return expr_const(cx, 0);
     double terms = count_points(&task->node, summed_vars(&task->node));
-    const Expr *enough =
-        times(cx, bound, expr_size(cx, SCALED_LIMIT / (limit.slack * sqrt(terms)) / 8));
-    return bias ? expr_binary(cx, EXPR_LESS, enough, expr_unary(cx, EXPR_ABS, bias))
-                : expr_const(cx, 0);
+    double usual_sum = SCALED_LIMIT / (limit.slack * sqrt(terms));
+    const Expr *enough = times(cx, bound, expr_size(cx, 0x1p-6 * usual_sum));
+    return expr_select(cx, expr_binary(cx, EXPR_LESS, expr_unary(cx, EXPR_ABS, bias), enough),
+                       expr_const(cx, 0), expr_const(cx, 1));
 }
 
-static void watch_tiles(Plan *plan, Task *audit, const Task *product, const Access *afloat) {
+static void watch_tiles(Plan *plan, Task *audit, const Task *product) {
     TiledAxes *watched = &audit->winograd.watched;
     *watched = product->winograd.axes;
     for (TiledAxis *axis = watched->along; axis < watched->along + watched->count; axis++) {
@@ -140,7 +106,10 @@ static void watch_tiles(Plan *plan, Task *audit, const Task *product, const Acce
         axis->var = store_axis(product->node.operands[CONTRACT_INPUT], axis->var);
         axis->var = store_var(audit->node.terms[AUDIT_INPUT]->access, axis->var);
     }
-    audit->node.terms[audit->node.term_count++] = expr_load(plan->cx, afloat, 0);
+}
+
+static void add_read(Context *cx, Task *audit, Tensor *tensor, const Index *const *index) {
+    audit->node.terms[audit->node.term_count++] = expr_load(cx, access_at(cx, tensor, index), 0);
 }
 
 /* Its free variables are the positions of the product's input. It sums over the rest, so no rank
@@ -156,20 +125,23 @@ Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
     const Index *index[MAX_AXES] = {0};
     for (int var = 0; var < positions.rank; var++)
         index[shape_find(&input->shape, positions.axes[var])] = index_var(cx, var);
+    int64_t taps = scaling->tap_strengths->shape.size[0] / table->size[1];
+    const Index *tap = scaling->afloat ? node_add_var(&plan->graph, node, 'k', taps) : NULL;
     if (group >= 0)
         index[group] = node_add_var(&plan->graph, node, 'g', input->shape.size[group]);
     const Index *filter = node_add_var(&plan->graph, node, 'o', table->size[0]);
     const Index *channel = node_add_var(&plan->graph, node, 'i', table->size[1]);
     index[shape_find(&input->shape, 'C')] = channel;
-    const Access *reads[] = {[AUDIT_INPUT] = access_at(cx, input, index),
-                             [AUDIT_SHARE] =
-                                 access_at(cx, scaling->shares, (const Index *[]){filter, channel}),
-                             [AUDIT_LEAST] = access_at(cx, scaling->least, &filter),
-                             [AUDIT_STRENGTH] = access_at(cx, scaling->strengths, &channel)};
-    for (; node->term_count < COUNT_OF(reads); node->term_count++)
-        node->terms[node->term_count] = expr_load(cx, reads[node->term_count], 0);
-    if (scaling->afloat)
-        watch_tiles(plan, audit, product, access_at(cx, scaling->afloat, &filter));
+    add_read(cx, audit, input, index);
+    add_read(cx, audit, scaling->shares, (const Index *[]){filter, channel});
+    add_read(cx, audit, scaling->least, &filter);
+    add_read(cx, audit, scaling->strengths, &channel);
+    if (scaling->afloat) {
+        const Index *entry = index_combine(cx, taps, channel, 1, tap);
+        add_read(cx, audit, scaling->afloat, &filter);
+        add_read(cx, audit, scaling->tap_strengths, &entry);
+        watch_tiles(plan, audit, product);
+    }
     buffer_of(plan, input)->packing.whole_rows = true;
     audit->winograd.part = WINOGRAD_AUDIT;
     audit->winograd.least_peak = scaling->least_peak;

@@ -24,7 +24,7 @@ static const Expr *large_numbers_as_sizes(Context *cx, const Expr *leaf, const v
     return leaf->kind == EXPR_CONST && fabs(leaf->value) > 2 ? expr_size(cx, leaf->value) : leaf;
 }
 
-static const Expr *append_scale(Plan *plan, Task *task, const char *noun) {
+const Expr *append_scale(Plan *plan, Task *task, const char *noun) {
     Tensor *scale = task_result(plan, task)->tensor;
     scale->noun = noun;
     task->packing.prepares_weight = task->packing.finds_scale = true;
@@ -74,16 +74,15 @@ static Tensor *scaled_copy(Plan *plan, Scalings *known, const Task *task, const 
     return task_result(plan, *copy)->tensor;
 }
 
-static Tensor *add_store(Plan *plan, Task *task, DType dtype, const char *noun, const Expr *value) {
+Tensor *add_table(Plan *plan, Task *task, const char *noun, const Expr *value) {
     Shape shape = node_shape(&task->node);
-    Tensor *tensor = plan_add_buffer(plan, dtype, &shape, task->node.origin)->tensor;
+    Tensor *tensor = plan_add_buffer(plan, DTYPE_F32, &shape, task->node.origin)->tensor;
     tensor->noun = noun;
     task->node.stores[task->node.store_count++] = (Store){access_identity(plan->cx, tensor), value};
     return tensor;
 }
 
-static void add_shares(Plan *plan, const Task *task, const Method *method, const Expr *undone,
-                       Scaling *scaling) {
+static Tensor *add_shares(Plan *plan, const Task *task, const Expr *size) {
     Context *cx = plan->cx;
     const Node *node = &task->node;
     Shape shape = channels_of(task, task->channel, 'o');
@@ -96,17 +95,9 @@ static void add_shares(Plan *plan, const Task *task, const Method *method, const
     FOR_EACH_VAR (tap, tap_vars(node))
         vars[tap] =
             node_add_var(&plan->graph, &sum->node, node->vars[tap].letter, node->vars[tap].size);
-    const Expr *size = times(cx, expr_unary(cx, EXPR_ABS, task_weight(cx, task)), undone);
     sum->node.terms[sum->node.term_count++] = expr_substitute(cx, size, vars);
-    if (method->factors == DTYPE_F16) {
-        const Expr *steady = expr_raw(cx, sum->node.term_count);
-        sum->node.terms[sum->node.term_count++] =
-            expr_substitute(cx, as_if_all_were_steady(plan, task, size), vars);
-        scaling->steady_shares = add_store(plan, sum, DTYPE_BF16, "steady_shares",
-                                           expr_select(cx, steady, steady, expr_raw(cx, 0)));
-    }
     task_refresh(plan, sum);
-    scaling->shares = append_scale(plan, sum, "shares")->access->tensor;
+    return append_scale(plan, sum, "shares")->access->tensor;
 }
 
 /* For each output channel, a power of two that its shares add up to at most. */
@@ -119,35 +110,19 @@ static const Expr *add_output_scale(Plan *plan, const Task *task, const Method *
     node_add_var(&plan->graph, &sum->node, 'i', scaling->shares->shape.size[1]);
     sum->node.terms[sum->node.term_count++] =
         expr_load(cx, access_identity(cx, scaling->shares), 0);
-    add_store(plan, sum, DTYPE_F32, NULL, fitting_power(cx, fitting_power(cx, bound)));
+    add_table(plan, sum, NULL, fitting_power(cx, fitting_power(cx, bound)));
     const Index *vars[MAX_VARS] = {0};
     vars[task->channel] = index_var(cx, 0);
     if (method->factors == DTYPE_F16)
         scaling->least =
-            add_store(plan, sum, DTYPE_F32, "least",
+            add_table(plan, sum, "least",
                       expr_substitute(cx, least_sound_result(cx, task, method, bound), vars));
     if (may_drown(plan, task, method))
         scaling->afloat =
-            add_store(plan, sum, DTYPE_F32, "afloat",
+            add_table(plan, sum, "afloat",
                       expr_substitute(cx, bias_stays_afloat(cx, task, limit, bound), vars));
     task_refresh(plan, sum);
     return at_var(cx, append_scale(plan, sum, "output_scale"), task->channel);
-}
-
-static Tensor *add_strengths(Plan *plan, const Task *task, Tensor *steady_shares,
-                             const Expr *output_scale) {
-    Context *cx = plan->cx;
-    Shape channels = channels_of(task, depth_var(&task->node), 'C');
-    Task *sum = task_new(plan, NODE_REDUCE, &channels, task);
-    const Index *vars[MAX_VARS] = {0};
-    vars[task->channel] = node_add_var(&plan->graph, &sum->node, 'o', steady_shares->shape.size[0]);
-    const Index *entry[] = {vars[task->channel], index_var(cx, 0)};
-    sum->node.terms[sum->node.term_count++] = expr_load(cx, access_at(cx, steady_shares, entry), 0);
-    sum->node.terms[sum->node.term_count++] = expr_substitute(cx, output_scale, vars);
-    add_store(plan, sum, DTYPE_F32, NULL,
-              channel_strength(cx, task, expr_raw(cx, 0), expr_raw(cx, 1)));
-    task_refresh(plan, sum);
-    return append_scale(plan, sum, "strengths")->access->tensor;
 }
 
 static const Expr *in_place_of_raw(Context *cx, const Expr *leaf, const void *value) {
@@ -169,11 +144,14 @@ Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *inpu
     Node *node = &task->node;
     Tensor *scaled = scaled_copy(plan, known, task, input_scale, method);
     const Expr *undone = fitting_power(cx, at_var(cx, input_scale, depth_var(node)));
-    Scaling scaling = {.least_peak = least_sound_peak(task, method)};
-    add_shares(plan, task, method, undone, &scaling);
+    const Expr *size = times(cx, expr_unary(cx, EXPR_ABS, task_weight(cx, task)), undone);
+    Scaling scaling = {.shares = add_shares(plan, task, size),
+                       .least_peak = least_sound_peak(task, method)};
     const Expr *output_scale = add_output_scale(plan, task, method, limit, &scaling);
-    if (scaling.steady_shares)
-        scaling.strengths = add_strengths(plan, task, scaling.steady_shares, output_scale);
+    if (scaling.least) {
+        scaling.tap_strengths = add_tap_strengths(plan, task, method, size, output_scale);
+        scaling.strengths = add_channel_strengths(plan, task, scaling.tap_strengths);
+    }
     node->operands[CONTRACT_INPUT] = access_retarget(cx, node->operands[CONTRACT_INPUT], scaled);
     replace_raw(plan, task, times(cx, expr_raw(cx, 0), output_scale));
     /* One after the other, since for weights of 0 the factors together may overflow. */

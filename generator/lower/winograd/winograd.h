@@ -55,11 +55,11 @@ typedef struct {
     Tensor *shares;     /* for each filter and input channel, the sizes of their taps added up */
 
     /* For the audit. The tensors are NULL if the factors are f32. */
-    Tensor *steady_shares; /* the shares as_if_all_were_steady(), unless that gives 0 */
-    Tensor *strengths;     /* for each input channel, channel_strength() */
-    Tensor *least;         /* for each filter, least_sound_result() */
-    Tensor *afloat;        /* for each filter, bias_stays_afloat(); NULL unless may_drown() */
-    double least_peak;     /* least_sound_peak() */
+    Tensor *tap_strengths;
+    Tensor *strengths;
+    Tensor *least;     /* for each filter, least_sound_result() */
+    Tensor *afloat;    /* for each filter, bias_stays_afloat(); NULL unless may_drown() */
+    double least_peak; /* least_sound_peak() */
 } Scaling;
 
 /* The factor for each channel of the task's input, with variable 0 as the channel. */
@@ -74,16 +74,24 @@ Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *inpu
 const Expr *with_raw(Context *cx, const Expr *expr, const Expr *value);
 void replace_raw(Plan *plan, Task *task, const Expr *value);
 
+/* Has a task store one more table in f32. A noun of NULL leaves it to append_scale(). */
+Tensor *add_table(Plan *plan, Task *task, const char *noun, const Expr *value);
+
+/* Appends a task that runs when the weights change, and returns a load of its first table. */
+const Expr *append_scale(Plan *plan, Task *task, const char *noun);
+
+/* strengths.c. For each input channel and tap: the `size` of its weights over all filters, beside
+ * that of the other channels and taps. It is 0 only if they all are. */
+Tensor *add_tap_strengths(Plan *plan, const Task *task, const Method *method, const Expr *size,
+                          const Expr *output_scale);
+
+/* For each input channel, how much its values count toward a tile's peak, from 0 to 1. It follows
+ * the weakest tap that is not 0. */
+Tensor *add_channel_strengths(Plan *plan, const Task *task, Tensor *tap_strengths);
+
 /* audit.c. In the units of scaled values: the least peak of a tile's inputs at which its sums
  * keep their digits. */
 double least_sound_peak(const Task *task, const Method *method);
-
-/* A term whose sum over the taps is what `size` would give if all were like the steady_taps(). */
-const Expr *as_if_all_were_steady(Plan *plan, const Task *task, const Expr *size);
-
-/* How much an input channel's values count toward a tile's peak, from 0 to 1. It follows from two
- * sums over the filters: of its steady shares, and of the output scales. */
-const Expr *channel_strength(Context *cx, const Task *task, const Expr *shares, const Expr *scales);
 
 /* What the task adds to its raw result for each channel, or NULL. */
 const Expr *bias_of(Context *cx, const Task *task);
@@ -95,9 +103,9 @@ const Expr *kept_from_zero(Context *cx, const Expr *value, const Method *method)
 const Expr *least_sound_result(Context *cx, const Task *task, const Method *method,
                                const Expr *bound);
 
-/* An output is drowned if its own inputs are next to 0 while others of its tile are not: it then
- * holds only their rounding errors. That matters if a norm comes later, and no bias stays afloat.
- */
+/* An output is drowned if its own terms are next to 0 while others of its tile are not: it then
+ * holds only their rounding errors. That matters if a norm comes later, unless most filters have a
+ * bias that stands out from those errors, or "stays afloat". */
 bool may_drown(const Plan *plan, const Task *task, const Method *method);
 const Expr *bias_stays_afloat(Context *cx, const Task *task, Limit limit, const Expr *bound);
 
