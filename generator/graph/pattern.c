@@ -48,9 +48,13 @@ static bool is_innermost(const Tensor *tensor, int axis) {
     return axis == last;
 }
 
+static bool has_vectors(DType dtype) {
+    return dtype != DTYPE_F64 && !dtype_is_integer(dtype);
+}
+
 /* The planner pads its own rows of channels; the caller's must happen to be aligned. */
 static bool has_aligned_rows(const Tensor *tensor, int channels) {
-    return tensor->dtype != DTYPE_F64 && !dtype_is_integer(tensor->dtype) &&
+    return has_vectors(tensor->dtype) &&
            (!tensor_is_port(tensor) ||
             (is_innermost(tensor, channels) && tensor->shape.size[channels] % VECTOR_WIDTH == 0));
 }
@@ -67,6 +71,22 @@ VectorPattern access_pattern(const Access *access, int var) {
             return VECTOR_SCATTERED;
     }
     return result;
+}
+
+/* With dense strides, a rank can lack only some of the first axis, whose steps are aligned. */
+bool flattens_weight(Context *cx, const Access *access, const int64_t *strides, int var) {
+    const Tensor *tensor = access->tensor;
+    if (tensor->role != TENSOR_WEIGHT || !has_vectors(tensor->dtype) || access_is_guarded(access))
+        return false;
+    const Index *offset = index_const(cx, 0);
+    int64_t dense = 1;
+    for (int axis = tensor->shape.rank - 1; axis >= 0; axis--) {
+        if (strides[axis] != dense || (axis == 0 && !is_aligned_bound(dense)))
+            return false;
+        offset = index_combine(cx, 1, offset, dense, access->index[axis]);
+        dense *= tensor->shape.size[axis];
+    }
+    return index_pattern(offset, var) == VECTOR_CONTIGUOUS;
 }
 
 /* The variable plus a constant, divided by a part of a vector; or the remainder of that. */

@@ -11,6 +11,10 @@ typedef enum { VECTOR_UNIFORM, VECTOR_CONTIGUOUS, VECTOR_SCATTERED } VectorPatte
 VectorPattern access_pattern(const Access *access, int var);
 VectorPattern index_pattern(const Index *index, int var);
 
+/* Whether an access reads aligned vectors all the same, as `var` runs over several of a weight's
+ * axes in the order in which they are stored. */
+bool flattens_weight(Context *cx, const Access *access, const int64_t *strides, int var);
+
 /* An access that only reorders the elements of each vector, as rope's pairs do: element i is
  * element `order` of the vector that `straight` reads, with i for the variable. */
 typedef struct {

@@ -127,9 +127,8 @@ static void describe_operands(Kernel *kernel, const Plan *plan) {
 static void describe_access(Kernel *kernel, const Access *access) {
     static const char *const patterns[] = {"uniform", "vector", "scattered"};
     Reference at = kernel_reference(kernel, access, &kernel->point);
-    text_printf(&kernel->signature, " %s at %s%s%s",
-                patterns[access_pattern(access, kernel->task->channel)], at.address,
-                at.inside[0] ? " if " : "", at.inside);
+    text_printf(&kernel->signature, " %s at %s%s%s", patterns[load_pattern(kernel, access)],
+                at.address, at.inside[0] ? " if " : "", at.inside);
     const Access *straight = find_swizzle(kernel->cx, access, kernel->task->channel).straight;
     if (straight)
         describe_access(kernel, straight);

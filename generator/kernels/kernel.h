@@ -260,6 +260,9 @@ bool scope_varies(const Scope *scope, const Expr *expr);
 /* "C + i < 3" if the last vector of a row is partial, else empty. */
 const char *element_guard(const Kernel *kernel);
 
+/* Like access_pattern() along the kernel's channel, but it knows how weights are laid out. */
+VectorPattern load_pattern(Kernel *kernel, const Access *access);
+
 /* The variables as element i sees them. */
 Point element_point(const Kernel *kernel);
 

@@ -138,9 +138,18 @@ static const char *scattered_load(Writer *writer, const Expr *load) {
                           kernel_index(kernel, swizzle.order, &in_vector));
 }
 
+VectorPattern load_pattern(Kernel *kernel, const Access *access) {
+    int channel = kernel->task->channel;
+    VectorPattern pattern = access_pattern(access, channel);
+    const int64_t *strides = kernel_operand(kernel, access->tensor)->buffer->layout.stride;
+    bool flat = pattern == VECTOR_SCATTERED && !element_guard(kernel)[0] &&
+                flattens_weight(kernel->cx, access, strides, channel);
+    return flat ? VECTOR_CONTIGUOUS : pattern;
+}
+
 static const char *write_load(Writer *writer, const Expr *load) {
-    const Kernel *kernel = writer->scope.kernel;
-    switch (access_pattern(load->access, kernel->task->channel)) {
+    Kernel *kernel = writer->scope.kernel;
+    switch (load_pattern(kernel, load->access)) {
     case VECTOR_UNIFORM:
         return scalar_load(writer, &writer->loads, load, kernel->point, writer->live);
     case VECTOR_CONTIGUOUS: return vector_element(writer, load, "i");
