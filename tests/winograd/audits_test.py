@@ -151,6 +151,14 @@ class Audits(Runs):
             corners = with_scaled(dense, "it.weight", lambda i: i % 9 == 0)
             self.assertTrue(self.attempt(corners, scheme)[1], scheme)
 
+    def test_a_shift_drowns_only_along_a_tiled_axis(self):
+        """Its one tap reads the frame, the row or the column before."""
+        dense = without_biases(self.invent(residual_block(8, 5, 4, 6)))
+        for tap, drowns in (13, "4x1x4"), (19, "1x4x1"), (21, "4x1x4"):
+            given = with_scaled(dense, "a.weight", lambda i, tap=tap: i % 27 == tap)
+            for scheme in "4x1x4", "1x4x1":
+                self.assertEqual(self.attempt(given, f"--conv={scheme}")[1], scheme == drowns, tap)
+
     def test_most_biases_must_stay_afloat(self):
         """The ReLU clears the channels whose bias is large."""
         given = self.invent(picture(NORM, keys="bias: true") + "  - relu\n" + LATER_NORM)

@@ -114,7 +114,8 @@ static void add_read(Context *cx, Task *audit, Tensor *tensor, const Index *cons
 
 /* Its free variables are the positions of the product's input. It sums over the rest, so no rank
  * may have only some channels. */
-Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
+Task *new_audit(Plan *plan, const Node *layer, const Method *method, const Task *product,
+                const Scaling *scaling) {
     Context *cx = plan->cx;
     Tensor *input = product->node.operands[CONTRACT_INPUT]->tensor;
     Shape positions = shape_without(&input->shape, "Cg");
@@ -137,7 +138,7 @@ Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling) {
     add_read(cx, audit, scaling->least, &filter);
     add_read(cx, audit, scaling->strengths, &channel);
     if (scaling->afloat) {
-        const Index *entry = index_combine(cx, taps, channel, 1, tap);
+        const Index *entry = tap_entry(cx, layer, method, channel, tap);
         add_read(cx, audit, scaling->afloat, &filter);
         add_read(cx, audit, scaling->tap_strengths, &entry);
         watch_tiles(plan, audit, product);

@@ -141,13 +141,14 @@ static double pass_time(double bytes) {
     return WGMMA_LAUNCH_TIME + bytes / PASS_RATE;
 }
 
-/* Five tasks find the scales, and two of them read the weights. A stream packs its weights once for
- * all its calls. */
+/* Five tasks find the scales, and two of them read the weights, one in vectors. A stream packs its
+ * weights once for all its calls. */
 static double preparing_time(const Plan *plan, const Task *task, Sizes sizes, DType factors) {
     const Tensor *weight = task->node.operands[CONTRACT_WEIGHT]->tensor;
     double stored = (double)shape_elements(&weight->shape) * dtype_bytes(weight->dtype);
     double more = weight_count(sizes) * dtype_bytes(factors) - stored;
-    return (5 * WGMMA_LAUNCH_TIME + 2 * stored / SUMMING_RATE + fmax(more, 0) / PACKING_RATE) *
+    return (5 * WGMMA_LAUNCH_TIME + stored / SUMMING_RATE + stored / PASS_RATE +
+            fmax(more, 0) / PACKING_RATE) *
            sizes.chunks / (double)max64(plan->calls, 1);
 }
 

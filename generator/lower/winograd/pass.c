@@ -62,12 +62,13 @@ static Task *append_narrowed(Plan *plan, Task *task, DType factors, const Expr *
 static void append_chosen(Plan *plan, Scalings *known, const Choice *choice) {
     Task *task = choice->task;
     const Method *method = &choice->method;
+    const Node layer = task->node;
     Scaling scaling = scale_operands(plan, known, task, choice->input_scale, method, choice->limit);
     Task *product = method->axes.count
                         ? append_transformed(plan, task, method, scaling.weight)
                         : append_narrowed(plan, task, method->factors, scaling.weight);
     if (scaling.least)
-        product->winograd.audit = new_audit(plan, product, &scaling);
+        product->winograd.audit = new_audit(plan, &layer, method, product, &scaling);
 }
 
 /* The earliest task that may come to store a convolution's input: a map may yet join another. */

@@ -26,16 +26,26 @@ static const Index *take_digit(Context *cx, const Index **number, int64_t base) 
     return digit;
 }
 
-/* Sets the channel and the taps that an entry of the table stands for. Tiled taps run fastest. */
-static void split_entry(Context *cx, const Task *task, const Method *method, const Index *entry,
-                        const Index **vars) {
-    const Node *node = &task->node;
-    for (int i = method->axes.count - 1; i >= 0; i--)
-        vars[method->taps[i]] = take_digit(cx, &entry, FILTER_TAPS);
+/* Sets the channel and the taps that an entry of the table stands for, in a checkpoint's order. */
+static void split_entry(Context *cx, const Node *node, const Index *entry, const Index **vars) {
     for (int tap = node->var_count - 1; tap >= 0; tap--)
-        if (has_var(tap_vars(node), tap) && !is_tiled_tap(method, tap))
+        if (has_var(tap_vars(node), tap))
             vars[tap] = take_digit(cx, &entry, node->vars[tap].size);
     vars[depth_var(node)] = entry;
+}
+
+const Index *tap_entry(Context *cx, const Node *node, const Method *method, const Index *channel,
+                       const Index *tap) {
+    const Index *vars[MAX_VARS] = {0};
+    for (int i = method->axes.count - 1; i >= 0; i--)
+        vars[method->taps[i]] = take_digit(cx, &tap, FILTER_TAPS);
+    const Index *entry = channel;
+    FOR_EACH_VAR (var, tap_vars(node)) {
+        int64_t size = node->vars[var].size;
+        entry =
+            index_combine(cx, size, entry, 1, vars[var] ? vars[var] : take_digit(cx, &tap, size));
+    }
+    return entry;
 }
 
 /* A tap that meets only padding adds nothing, unless a transform mixes it with the others. */
@@ -68,7 +78,7 @@ Tensor *add_tap_strengths(Plan *plan, const Task *task, const Method *method, co
     Task *sum = task_new(plan, NODE_REDUCE, &shape, task);
     Node *node = &sum->node;
     const Index *vars[MAX_VARS] = {0};
-    split_entry(cx, task, method, index_var(cx, 0), vars);
+    split_entry(cx, &task->node, index_var(cx, 0), vars);
     vars[task->channel] =
         node_add_var(&plan->graph, node, 'o', task->node.vars[task->channel].size);
     node->terms[node->term_count++] =

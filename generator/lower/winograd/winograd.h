@@ -85,6 +85,10 @@ const Expr *append_scale(Plan *plan, Task *task, const char *noun);
 Tensor *add_tap_strengths(Plan *plan, const Task *task, const Method *method, const Expr *size,
                           const Expr *output_scale);
 
+/* Its entry for one of a channel's taps, which are numbered so that the tiled ones run fastest. */
+const Index *tap_entry(Context *cx, const Node *node, const Method *method, const Index *channel,
+                       const Index *tap);
+
 /* For each input channel, how much its values count toward a tile's peak, from 0 to 1. It follows
  * the weakest tap that is not 0. */
 Tensor *add_channel_strengths(Plan *plan, const Task *task, Tensor *tap_strengths);
@@ -109,7 +113,9 @@ const Expr *least_sound_result(Context *cx, const Task *task, const Method *meth
 bool may_drown(const Plan *plan, const Task *task, const Method *method);
 const Expr *bias_stays_afloat(Context *cx, const Task *task, Limit limit, const Expr *bound);
 
-Task *new_audit(Plan *plan, const Task *product, const Scaling *scaling);
+/* `layer` is the convolution as it was before it became the product. */
+Task *new_audit(Plan *plan, const Node *layer, const Method *method, const Task *product,
+                const Scaling *scaling);
 
 /* rewrite.c. Appends the three tasks that take this one's place, and returns the product. */
 Task *append_transformed(Plan *plan, Task *task, const Method *method, const Expr *weight_scale);
