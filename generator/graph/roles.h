@@ -128,6 +128,11 @@ static inline bool is_size_letter(char letter) {
            memchr(RANK_LETTERS, letter, MAX_MESH_AXES);
 }
 
+/* Of the taps along a window's first, second or third axis. */
+static inline char tap_letter(int axis) {
+    return (char)('x' + axis);
+}
+
 enum { LISTED_VALUE, LISTED_MEMBER, LISTED_FROM, LISTED_TO };
 enum { CONTRACT_INPUT, CONTRACT_WEIGHT };
 enum { CORRELATE_GRADIENT, CORRELATE_INPUT };

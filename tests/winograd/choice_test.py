@@ -38,6 +38,18 @@ class Choice(Case):
             wanted = ["4x4" if before in bounded else "direct"]
             self.assertEqual(self.schemes_of(picture(*before), "--conv=4x4"), wanted, before)
 
+    def test_a_scheme_counts_the_axes_that_have_one_tap(self):
+        for kernel, asked, wanted in (
+            ("[3, 3, 1]", "4x1x4", "4x1x1"),
+            ("[3, 3, 1]", "4x2x1", "4x2x1"),
+            ("[3, 1, 3]", "4x1x2", "4x1x2"),
+            ("[1, 3, 3]", "4x1x4", "1x1x4"),
+            ("[3, 3, 3]", "4x4", "1x4x4"),
+        ):
+            spec = picture(NORM).replace("NCHW", "NCTHW").replace("7, 9]", "6, 7, 9]")
+            spec = spec.replace("conv2d, kernel_size: 3", f"conv3d, kernel_size: {kernel}")
+            self.assertEqual(self.schemes_of(spec, f"--conv={asked}"), [wanted], kernel)
+
     def test_layers_with_eleven_bits_take_only_the_mildest_scheme(self):
         for flags in ["--dtype=f16"], ["--dtype=f32", "--tf32"]:
             self.assertEqual(self.schemes_of(picture(NORM), "--conv=4x4", *flags), ["direct"])

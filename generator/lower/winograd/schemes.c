@@ -23,7 +23,7 @@ typedef struct {
     const Task *task;
     Limit limit;
     int count;
-    int taps[MAX_SCHEME_AXES];
+    int taps[MAX_SCHEME_AXES]; /* a variable for each axis of the window; -1 if it has one tap */
     LIST(Method) methods;
 } Menu;
 
@@ -81,7 +81,7 @@ static bool fits_calls(const Plan *plan, const Task *task, TiledAxis *axis) {
 static bool add_axis(const Menu *menu, Method *method, int tap, int outputs) {
     const Plan *plan = menu->plan;
     const Task *task = menu->task;
-    int input_axis = sliding_axis(plan->cx, task, tap);
+    int input_axis = tap < 0 ? -1 : sliding_axis(plan->cx, task, tap);
     if (input_axis < 0 || method->axes.count == MAX_TILED_AXES)
         return false;
     Var var = task->node.vars[task->slides[tap].var];
@@ -138,29 +138,47 @@ static bool has_plain_axes(const Shape *shape) {
     return shape->rank < MAX_AXES;
 }
 
+/* Returns how many axes have several. */
+static int find_taps(Menu *menu) {
+    const Node *node = &menu->task->node;
+    const Shape *weight = &node->operands[CONTRACT_WEIGHT]->tensor->shape;
+    int wide_axes = 0;
+    for (int axis = 0; axis < MAX_SCHEME_AXES; axis++) {
+        int tap = -1;
+        FOR_EACH_VAR (var, tap_vars(node))
+            if (node->vars[var].letter == tap_letter(axis) && node->vars[var].size > 1)
+                tap = var;
+        if (tap >= 0 || shape_find(weight, tap_letter(axis)) >= 0)
+            menu->taps[menu->count++] = tap;
+        wide_axes += tap >= 0;
+    }
+    return wide_axes;
+}
+
 static Menu menu_for(const Plan *plan, const Task *task, Limit limit) {
     const Node *node = &task->node;
     Menu menu = {plan, task, .limit = limit};
     Method narrowed = {.input = DTYPE_F16, .factors = DTYPE_F16, .products = DTYPE_F32};
     if (node->tf32 && is_accurate(&menu, &narrowed))
         PUSH(plan->cx, menu.methods, narrowed);
-    FOR_EACH_VAR (tap, tap_vars(node))
-        if (node->vars[tap].size > 1 && menu.count < MAX_SCHEME_AXES)
-            menu.taps[menu.count++] = tap;
+    int wide_axes = find_taps(&menu);
     Shape result = node_shape(node);
     DType wide = node->dtype == DTYPE_BF16 ? DTYPE_F16 : DTYPE_F32;
     DType factors = node_factors(node).on_tensor_cores ? DTYPE_F16 : DTYPE_F32;
-    if (menu.count > 1 && !task->narrow.spread && has_plain_axes(&result) &&
+    if (wide_axes > 1 && !task->narrow.spread && has_plain_axes(&result) &&
         has_plain_axes(&node->operands[CONTRACT_INPUT]->tensor->shape))
         list_schemes(&menu, (Method){.input = wide, .factors = factors, .products = wide});
     return menu;
 }
 
-/* A window with fewer axes takes the scheme's last ones. */
-static bool is_scheme(Scheme own, Scheme asked) {
-    for (int i = 1; i <= own.count; i++)
-        if (own.outputs[own.count - i] != (i <= asked.count ? asked.outputs[asked.count - i] : 1))
+/* The last axes go together. An axis with one tap stays direct, whatever is asked of it. */
+static bool is_scheme(const Menu *menu, Scheme own, Scheme asked) {
+    for (int i = 1; i <= own.count; i++) {
+        bool single = menu->taps[own.count - i] < 0;
+        int outputs = i <= asked.count && !single ? asked.outputs[asked.count - i] : 1;
+        if (own.outputs[own.count - i] != outputs)
             return false;
+    }
     return true;
 }
 
@@ -175,7 +193,7 @@ static bool is_allowed(const Menu *menu, const Method *method) {
         return !method || node_factors(&menu->task->node).on_tensor_cores;
     if (!method)
         return false;
-    return method->axes.count ? !asked.scheme.count || is_scheme(method->scheme, asked.scheme)
+    return method->axes.count ? !asked.scheme.count || is_scheme(menu, method->scheme, asked.scheme)
                               : !asked.scheme.count && menu->methods.count == 1;
 }
 

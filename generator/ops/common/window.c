@@ -49,10 +49,6 @@ Shape window_result(const Layer *layer, const Window *window) {
     return shape;
 }
 
-char tap_letter(int axis) {
-    return (char)('x' + axis);
-}
-
 const Index *add_taps(Graph *graph, Node *node, int axis, int64_t count) {
     return count == 1 ? index_const(graph->cx, 0)
                       : node_add_var(graph, node, tap_letter(axis), count);

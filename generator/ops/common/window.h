@@ -4,6 +4,7 @@
 #ifndef SPGEN_OPS_COMMON_WINDOW_H
 #define SPGEN_OPS_COMMON_WINDOW_H
 
+#include "graph/roles.h"
 #include "ops/common/padding.h"
 
 enum { MAX_WINDOW_AXES = 3 };
@@ -34,8 +35,7 @@ int64_t slide_reach(const Slide *slide);
 /* The shape of y, with x's channels. */
 Shape window_result(const Layer *layer, const Window *window);
 
-/* The letter of an axis's taps, and a summed variable for `count` of them (0 if there is one). */
-char tap_letter(int axis);
+/* A summed variable for `count` taps along an axis; 0 if there is one. */
 const Index *add_taps(Graph *graph, Node *node, int axis, int64_t count);
 
 /* Moves a place in y to the place in x that these taps read. */
