@@ -159,6 +159,24 @@ class Audits(Runs):
             for scheme in "4x1x4", "1x4x1":
                 self.assertEqual(self.attempt(given, f"--conv={scheme}")[1], scheme == drowns, tap)
 
+    def test_a_quiet_channel_does_not_vouch_for_a_border(self):
+        """Its gain is 0, so it has the same small value everywhere."""
+        given = self.invent(picture("{name: n, op: layer_norm}", "silu") + LATER_NORM)
+        given = with_scaled(given, "x", lambda i: i % 9 > 2)
+        for channel in 0, 11:
+            given["n.weight"] = Tensor([16], [float(i != channel) for i in range(16)])
+            given["n.bias"] = Tensor([16], [0.01 * (i == channel) for i in range(16)])
+            self.assertTrue(self.attempt(given, "--conv=4x4")[1], channel)
+            self.run_on(given, "--conv=2x2")
+
+    def test_a_norm_may_be_written_out(self):
+        later = (
+            "  - {op: formula, value: x * x}\n  - {name: s, op: mean, over: C}\n"
+            "  - {op: formula, from: [it, s], value: x * rsqrt(y + 1e-6)}\n"
+        )
+        given = with_scaled(self.invent(picture(NORM) + later), "x", lambda i: i % 9 > 2)
+        self.assertTrue(self.attempt(given, "--conv=4x4")[1])
+
     def test_most_biases_must_stay_afloat(self):
         """The ReLU clears the channels whose bias is large."""
         given = self.invent(picture(NORM, keys="bias: true") + "  - relu\n" + LATER_NORM)

@@ -32,6 +32,11 @@ static bool tile(Plan *plan, Task *task) {
     return true;
 }
 
+/* In tiles of 2, only an output's own inputs add to its errors. */
+static bool mixes_inputs(TiledAxis axis) {
+    return axis.outputs > 2;
+}
+
 static void describe(Kernel *kernel, const Plan *plan) {
     (void)plan;
     const Task *task = kernel->task;
@@ -40,12 +45,15 @@ static void describe(Kernel *kernel, const Plan *plan) {
                 (Size){.of = task, .which = LEAST_PEAK, .value = task->winograd.least_peak});
     const TiledAxes *watched = &task->winograd.watched;
     kernel_trait(kernel, "watches", watched->count);
+    bool mixes = false;
     for (int i = 0; i < watched->count; i++) {
         TiledAxis axis = watched->along[i];
+        mixes |= mixes_inputs(axis);
         kernel_fact(kernel, "%d outputs along %d from -%d", axis.outputs, axis.var, axis.offset);
         kernel_size(kernel, SP_SIZE, format(kernel->cx, "outputs_%s", kernel->loops[axis.var].name),
                     (Size){.of = task, .which = OUTPUT_ENDS + i, .value = (double)axis.size});
     }
+    kernel_trait(kernel, "mixes", mixes);
 }
 
 static void bind_read(Kernel *kernel, const char *name, int read) {
@@ -54,7 +62,7 @@ static void bind_read(Kernel *kernel, const char *name, int read) {
 }
 
 /* Binds NAME_outputs, _inputs, _mixed, _recovery, _first and _end. An axis that is not there has
- * tiles of 1. In tiles of 2, only an output's own inputs are mixed into it. */
+ * tiles of 1. */
 static void bind_watched(Kernel *kernel, const char *name, int number) {
     Context *cx = kernel->cx;
     Bindings *bindings = &kernel->bindings;
@@ -64,7 +72,7 @@ static void bind_watched(Kernel *kernel, const char *name, int number) {
     bind_number(bindings, format(cx, "%s_outputs", name), axis ? axis->outputs : 1);
     bind_number(bindings, format(cx, "%s_inputs", name), recovery.rows);
     bind_number(bindings, format(cx, "%s_mixed", name),
-                axis && axis->outputs == 2 ? FILTER_TAPS : recovery.rows);
+                axis && !mixes_inputs(*axis) ? FILTER_TAPS : recovery.rows);
     bind_text(bindings, format(cx, "%s_recovery", name), spell_matrix(cx, &recovery));
     bind_text(bindings, format(cx, "%s_first", name),
               axis ? format(cx, "%s * %d - %d", kernel->loops[axis->var].name, axis->outputs,

@@ -70,11 +70,20 @@ const Expr *least_sound_result(Context *cx, const Task *task, const Method *meth
                        expr_const(cx, 0));
 }
 
+/* A spec may write a norm out, as a mean over the channels and a formula. */
+static bool may_normalise(const Node *node) {
+    bool folds = node->kind == NODE_WINDOW || node->kind == NODE_REDUCE;
+    FOR_EACH_VAR (var, summed_vars(node))
+        if (folds && node->vars[var].letter == 'C')
+            return true;
+    return node->normalised.value;
+}
+
 static bool precedes_a_norm(const Plan *plan, const Task *task) {
     bool later = false;
     FOR_EACH (node, plan->graph.nodes) {
         later |= (*node)->origin == task->node.origin;
-        if (later && (*node)->normalised.value)
+        if (later && may_normalise(*node))
             return true;
     }
     return false;

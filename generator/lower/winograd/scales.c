@@ -149,7 +149,7 @@ Scaling scale_operands(Plan *plan, Scalings *known, Task *task, const Expr *inpu
                        .least_peak = least_sound_peak(task, method)};
     const Expr *output_scale = add_output_scale(plan, task, method, limit, &scaling);
     if (scaling.least) {
-        scaling.tap_strengths = add_tap_strengths(plan, task, method, size, output_scale);
+        scaling.tap_strengths = add_tap_strengths(plan, task, size, output_scale);
         scaling.strengths = add_channel_strengths(plan, task, scaling.tap_strengths);
     }
     node->operands[CONTRACT_INPUT] = access_retarget(cx, node->operands[CONTRACT_INPUT], scaled);

@@ -4,20 +4,12 @@
  * carry the sum, and it lies that much further below its bound. */
 #include "graph/algebra.h"
 #include "lower/winograd/winograd.h"
-#include "plan/taps.h"
 
 /* No value of f16 vanishes in f32 when it is multiplied by this. */
 static const double LEAST_STRENGTH = 0x1p-64;
 
 /* Weights differ by this much in any layer, so the audit's limits allow for it already. */
 static const double USUAL_SPREAD = 4;
-
-static bool is_tiled_tap(const Method *method, int tap) {
-    for (int i = 0; i < method->axes.count; i++)
-        if (method->taps[i] == tap)
-            return true;
-    return false;
-}
 
 /* Takes the fastest digit of a number off it. */
 static const Index *take_digit(Context *cx, const Index **number, int64_t base) {
@@ -48,28 +40,8 @@ const Index *tap_entry(Context *cx, const Node *node, const Method *method, cons
     return entry;
 }
 
-/* A tap that meets only padding adds nothing, unless a transform mixes it with the others. */
-static const Expr *unless_idle(Plan *plan, const Task *task, const Method *method,
-                               const Expr *size) {
-    Context *cx = plan->cx;
-    const Expr *zero = expr_const(cx, 0);
-    Span vars[MAX_VARS];
-    task_ranges(plan, task, vars);
-    FOR_EACH_VAR (tap, tap_vars(&task->node)) {
-        Span live = is_tiled_tap(method, tap) ? vars[tap] : live_taps(task, tap, vars);
-        const Expr *at = expr_index(cx, index_var(cx, tap));
-        if (live.lo > vars[tap].lo)
-            size = expr_select(cx, expr_binary(cx, EXPR_LESS, at, expr_const(cx, (double)live.lo)),
-                               zero, size);
-        if (live.hi < vars[tap].hi)
-            size = expr_select(cx, expr_binary(cx, EXPR_LESS, at, expr_const(cx, (double)live.hi)),
-                               size, zero);
-    }
-    return size;
-}
-
 /* An output scale is less than twice its filter's sizes, so the mean entry is between 1 and 2. */
-Tensor *add_tap_strengths(Plan *plan, const Task *task, const Method *method, const Expr *size,
+Tensor *add_tap_strengths(Plan *plan, const Task *task, const Expr *size,
                           const Expr *output_scale) {
     Context *cx = plan->cx;
     double entries = count_points(&task->node, summed_vars(&task->node));
@@ -81,8 +53,7 @@ Tensor *add_tap_strengths(Plan *plan, const Task *task, const Method *method, co
     split_entry(cx, &task->node, index_var(cx, 0), vars);
     vars[task->channel] =
         node_add_var(&plan->graph, node, 'o', task->node.vars[task->channel].size);
-    node->terms[node->term_count++] =
-        expr_substitute(cx, unless_idle(plan, task, method, size), vars);
+    node->terms[node->term_count++] = expr_substitute(cx, size, vars);
     node->terms[node->term_count++] = expr_substitute(cx, output_scale, vars);
     const Expr *sizes = expr_raw(cx, 0);
     const Expr *strength =

@@ -82,8 +82,7 @@ const Expr *append_scale(Plan *plan, Task *task, const char *noun);
 
 /* strengths.c. For each input channel and tap: the `size` of its weights over all filters, beside
  * that of the other channels and taps. It is 0 only if they all are. */
-Tensor *add_tap_strengths(Plan *plan, const Task *task, const Method *method, const Expr *size,
-                          const Expr *output_scale);
+Tensor *add_tap_strengths(Plan *plan, const Task *task, const Expr *size, const Expr *output_scale);
 
 /* Its entry for one of a channel's taps, which are numbered so that the tiled ones run fastest. */
 const Index *tap_entry(Context *cx, const Node *node, const Method *method, const Index *channel,
