@@ -128,6 +128,15 @@ class Choice(Case):
 
         self.assertEqual(counts("4x1x4"), (counts("direct")[0], [1] * 4))
 
+    def test_weights_are_summed_in_vectors_only_if_each_filter_starts_one(self):
+        for channels, wanted in (16, True), (13, False):
+            spec = self.write("model.yaml", picture(NORM, channels=channels))
+            self.spgen(spec, "--conv=4x4", "-o", "out")
+            code = (self.folder / "out" / "model.cu").read_text()
+            sums = code.split("    sp_f32 *tap_strengths;")[1].split("static const sp_field")[0]
+            loads = ("sp_load8_bf16(weight," in sums, "sp_load_bf16(args.weight" in sums)
+            self.assertEqual(loads, (wanted, not wanted), channels)
+
     def test_an_unknown_method_is_refused(self):
         self.refused("plan", "filters.yaml", "--conv=winogard", saying="did you mean 'winograd'")
         self.refused("plan", "filters.yaml", "--conv=3x3", saying="a scheme such as 4x1x4")

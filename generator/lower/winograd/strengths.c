@@ -11,7 +11,8 @@ static const double LEAST_STRENGTH = 0x1p-64;
 /* Weights differ by this much in any layer, so the audit's limits allow for it already. */
 static const double USUAL_SPREAD = 4;
 
-/* Takes the fastest digit of a number off it. */
+/* Takes the fastest digit of a number off it. Unlike those of index_digit(), such digits rejoin in
+ * a sum, which is how flattens_weight() sees that they run over a weight in order. */
 static const Index *take_digit(Context *cx, const Index **number, int64_t base) {
     const Index *digit = index_mod(cx, *number, base);
     *number = index_div(cx, *number, base);
